@@ -1,0 +1,17 @@
+"""The exceptions that Ketserve raises."""
+
+
+class KetserveError(Exception):
+    """A failure with a stable `code` for programs and a `detail` for people."""
+
+    def __init__(self, code: str, detail: str) -> None:
+        super().__init__(code, detail)
+        self.code = code
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return self.detail
+
+
+class InvalidRequest(KetserveError):
+    """A request that can never run as written. `detail` names the place, the value and the remedy."""

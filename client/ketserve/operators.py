@@ -1,0 +1,59 @@
+"""What the simulator runs: nameless operators and observables, as flat arrays that compiled code can read."""
+
+from enum import IntEnum
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Precision = Literal["single", "double"]
+
+
+class Kind(IntEnum):
+    """How to read an operator's data. Its first target is the least significant bit of every index."""
+
+    MATRIX = 0
+    """4^k entries, row by row, for 1 to 10 targets."""
+    DIAGONAL = 1
+    """2^k entries for any number of targets. With none, a phase."""
+    PARITY = 2
+    """Two entries: the factor where the targets hold an even number of ones, then where they hold an odd number."""
+    POWER_XOR = 3
+    """Three whole numbers: a base below the modulus, a modulus of at most 2^32, and how many targets are inputs.
+
+    The other targets are XORed with base^inputs mod modulus.
+    """
+
+
+class Operators(NamedTuple):
+    """Operators in the order applied. All arrays are contiguous and writable.
+
+    Operator `i` acts on `targets[target_starts[i]:target_starts[i + 1]]` wherever
+    `index & control_masks[i] == control_values[i]`. Its entries begin at `data[data_starts[i]]`,
+    and several operators may share them.
+    """
+
+    kinds: NDArray[np.int64]
+    target_starts: NDArray[np.int64]
+    targets: NDArray[np.int64]
+    control_masks: NDArray[np.int64]
+    control_values: NDArray[np.int64]
+    data_starts: NDArray[np.int64]
+    data: NDArray[np.complex128]
+
+
+class DiagonalTerm(NamedTuple):
+    qubits: tuple[int, ...]
+    values: NDArray[np.complex128]
+
+
+class Observable(NamedTuple):
+    """A weighted sum of Pauli strings, plus diagonal terms.
+
+    A string has X on the qubits that are only in its `x_masks` entry, Z on those only in `z_masks`, and Y on both.
+    """
+
+    x_masks: NDArray[np.int64]
+    z_masks: NDArray[np.int64]
+    coefficients: NDArray[np.complex128]
+    diagonals: tuple[DiagonalTerm, ...] = ()

@@ -1,0 +1,24 @@
+"""Memory that a job needs on its device. Admission and the worker both use these numbers."""
+
+from ketserve.operators import Precision
+
+AMPLITUDE_BYTES: dict[Precision, int] = {"single": 8, "double": 16}
+MAX_QUBITS = 36
+"""Kernels number their threads with 32 bits, and a thread holds at least 16 amplitudes."""
+SMALLEST_BUFFER_QUBITS = 16
+"""Smaller states are padded to hold one whole tile."""
+WORKSPACE_BYTES = 384 << 20
+"""Room for gate tables and readouts, which work in pieces so as not to grow with the state."""
+
+
+def state_bytes(num_qubits: int, precision: Precision) -> int:
+    return AMPLITUDE_BYTES[precision] << max(num_qubits, SMALLEST_BUFFER_QUBITS)
+
+
+def job_bytes(num_qubits: int, precision: Precision) -> int:
+    return state_bytes(num_qubits, precision) + WORKSPACE_BYTES
+
+
+def max_qubits(budget_bytes: int, precision: Precision) -> int:
+    """The largest register that fits the budget, or 0 if none does."""
+    return sum(job_bytes(count, precision) <= budget_bytes for count in range(1, MAX_QUBITS + 1))
