@@ -1,0 +1,138 @@
+"""Arithmetic on gate parameters, for JSON and OpenQASM alike."""
+
+import math
+import operator
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
+
+from ketserve.limits import Limits
+from ketserve.problems import Problem, check_limit, show
+from ketserve.scanner import Scanner, SourceProblem
+
+CONSTANTS = {"pi": math.pi, "π": math.pi}
+FUNCTIONS: dict[str, Callable[[float], float]] = {
+    **{name: getattr(math, name) for name in ("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh")},
+    "arcsin": math.asin,
+    "arccos": math.acos,
+    "arctan": math.atan,
+    "exp": math.exp,
+    "ln": math.log,
+    "log": math.log,
+    "sqrt": math.sqrt,
+    "abs": math.fabs,
+}
+
+
+class Operation(NamedTuple):
+    symbol: str
+    function: Callable[..., float]
+    arity: int
+
+
+Expression = list[float | str | Operation]
+"""Numbers, names and operations in postfix order, so that evaluating a long sum needs no recursion."""
+
+_SUM, _PRODUCT, _POWER = range(3)
+Infixes = Mapping[str, tuple[int, Operation]]
+INFIXES: Infixes = {
+    "+": (_SUM, Operation("+", operator.add, 2)),
+    "-": (_SUM, Operation("-", operator.sub, 2)),
+    "*": (_PRODUCT, Operation("*", operator.mul, 2)),
+    "/": (_PRODUCT, Operation("/", operator.truediv, 2)),
+    "**": (_POWER, Operation("**", math.pow, 2)),
+}
+_NEGATION = Operation("-", operator.neg, 1)
+
+
+class ExpressionParser:
+    """Reads expressions over `names` from a scanner."""
+
+    def __init__(self, scanner: Scanner, limits: Limits, infixes: Infixes, names: Collection[str] = ()) -> None:
+        self._scanner = scanner
+        self._limits = limits
+        self._infixes = infixes
+        self._names = names
+
+    def parse(self) -> Expression:
+        terms: Expression = []
+        self._chain(terms, _SUM, 0)
+        return terms
+
+    def _chain(self, terms: Expression, weakest: int, depth: int) -> None:
+        """Reads operands joined by operations that bind at least as tightly as `weakest`."""
+        check_limit(self._limits, "max_nesting", depth)
+        self._operand(terms, depth)
+        while (infix := self._infixes.get(self._scanner.token)) and infix[0] >= weakest:
+            strength, operation = infix
+            self._scanner.take()
+            # Only powers group from the right.
+            self._chain(terms, min(strength + 1, _POWER), depth + 1)
+            terms.append(operation)
+            check_limit(self._limits, "max_expression_terms", len(terms))
+
+    def _operand(self, terms: Expression, depth: int) -> None:
+        scanner = self._scanner
+        token, offset = scanner.token, scanner.offset
+        if scanner.kind == "number":
+            if not math.isfinite(number := float(scanner.take())):
+                raise SourceProblem(f"{show(token)} is too large. Numbers must be below 1.8e308.", offset)
+            terms.append(number)
+        elif token in ("-", "+"):
+            scanner.take()
+            self._chain(terms, _POWER, depth + 1)
+            if token == "-":
+                terms.append(_NEGATION)
+        elif token == "(":
+            self._parenthesised(terms, depth)
+        elif scanner.take_kind("name", "a number, a name or '('") in self._names:
+            terms.append(token)
+        elif token in CONSTANTS:
+            terms.append(CONSTANTS[token])
+        elif token in FUNCTIONS:
+            self._parenthesised(terms, depth)
+            terms.append(Operation(token, FUNCTIONS[token], 1))
+        else:
+            remedy = f"Use numbers, pi and the functions {', '.join(FUNCTIONS)}"
+            raise SourceProblem(f"unknown name {show(token)}. {remedy}.", offset)
+
+    def _parenthesised(self, terms: Expression, depth: int) -> None:
+        self._scanner.expect("(")
+        self._chain(terms, _SUM, depth + 1)
+        self._scanner.expect(")")
+
+
+def evaluate(expression: Expression, values: Mapping[str, float]) -> float:
+    stack: list[float] = []
+    for term in expression:
+        if isinstance(term, float):
+            stack.append(term)
+        elif isinstance(term, str):
+            stack.append(values[term])
+        else:
+            stack[-term.arity :] = [_apply(term, stack[-term.arity :])]
+    return stack[0]
+
+
+def _apply(operation: Operation, operands: list[float]) -> float:
+    try:
+        result = operation.function(*operands)
+    except (ArithmeticError, ValueError):
+        result = math.nan
+    if not math.isfinite(result):
+        written = f" {operation.symbol} ".join(f"{operand:g}" for operand in operands)
+        if operation.arity == 1:
+            written = f"{operation.symbol}({written})"
+        raise Problem(f"{written} has no finite real value, which a parameter needs.")
+    return result
+
+
+def evaluate_text(text: str, limits: Limits) -> float:
+    """The value of a parameter that a JSON op gives as a string."""
+    scanner = Scanner(text)
+    try:
+        expression = ExpressionParser(scanner, limits, INFIXES).parse()
+        if scanner.kind != "end":
+            raise scanner.expected(f"one of {' '.join(INFIXES)}")
+    except SourceProblem as problem:
+        raise Problem(f"in {show(text)}, column {problem.offset + 1}: {problem.message}") from None
+    return evaluate(expression, {})

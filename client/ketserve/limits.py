@@ -1,0 +1,26 @@
+"""How large a request may be. The defaults lie above real use."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_body_bytes: int = 128 << 20
+    max_ops: int = 4_000_000
+    """Counted after QASM gate definitions, `trotter`, `qft` and the other composite ops are expanded."""
+    max_expansion_steps: int = 20_000_000
+    """Calls made and expression terms evaluated in expanding QASM gate definitions, which may yield no op at all."""
+    max_nesting: int = 64
+    """Depth of an expression, and of gate definitions that call one another."""
+    max_expression_terms: int = 10_000
+    max_list_length: int = 4096
+    """Parameters or operands in one QASM statement."""
+    max_clbits: int = 4096
+    max_table_entries: int = 1 << 23
+    """Complex numbers in a job's diagonals and in its matrices on three or more qubits. The device holds them all."""
+    max_terms: int = 1 << 20
+    """Terms in all of a job's observables. A matrix on k qubits counts as 4^k."""
+    max_outputs: int = 1024
+    max_shots: int = 10_000_000
+    max_result_bytes: int = 512 << 20
+    """Arrays and their JSON form together, as estimated at submission."""

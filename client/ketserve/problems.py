@@ -1,0 +1,89 @@
+"""How the checks of a request say what is wrong, and where."""
+
+import reprlib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+from ketserve.limits import Limits
+
+_SHORT = reprlib.Repr()
+_SHORT.maxlevel = 2
+_SHORT.maxstring = 60
+
+_COUNTED = {
+    "max_body_bytes": ("bytes in the body", "Send a smaller request"),
+    "max_ops": ("ops after expansion", "Shorten the circuit"),
+    "max_expansion_steps": ("steps to expand gate definitions", "Simplify the definitions"),
+    "max_nesting": ("levels of nesting", "Flatten it"),
+    "max_expression_terms": ("terms in one expression", "Simplify it"),
+    "max_list_length": ("items in one list", "Split the statement"),
+    "max_clbits": ("clbits", "Use fewer clbits"),
+    "max_table_entries": ("entries in diagonals and wide matrices", "Use fewer or smaller ones"),
+    "max_terms": ("observable terms", "Spread the terms over several jobs"),
+    "max_outputs": ("outputs", "Spread the outputs over several jobs"),
+    "max_shots": ("shots", "Spread the shots over several jobs"),
+    "max_result_bytes": ("bytes of results", "Ask for fewer qubits, indices or shots"),
+}
+
+
+class Problem(Exception):
+    """A reason to refuse a request. Its place is filled in from the inside out, as it passes each caller."""
+
+    def __init__(self, message: str, place: str = "", code: str = "invalid_request") -> None:
+        super().__init__(message)
+        self.message = message
+        self.place = place
+        self.code = code
+
+    def under(self, parent: str) -> "Problem":
+        return Problem(self.message, f"{parent}.{self.place}" if self.place else parent, self.code)
+
+
+@contextmanager
+def at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except Problem as problem:
+        raise problem.under(place) from None
+
+
+def show(value: object) -> str:
+    """A value from a request, escaped and cut short enough for a message."""
+    return _SHORT.repr(value)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A question that offers the nearest known name, with a space before it, or nothing."""
+    by_lower_case = {candidate.lower(): candidate for candidate in known if len(candidate) <= _SHORT.maxstring}
+    nearest = get_close_matches(name[: _SHORT.maxstring].lower(), by_lower_case, n=1)
+    return f" Did you mean {show(by_lower_case[nearest[0]])}?" if nearest else ""
+
+
+def not_supported(feature: str, remedy: str, place: str = "") -> Problem:
+    return Problem(f"{feature} is not supported. {remedy}.", place, "not_supported")
+
+
+def check_limit(limits: Limits, name: str, amount: int) -> None:
+    limit = getattr(limits, name)
+    if amount > limit:
+        things, remedy = _COUNTED[name]
+        received = f"{amount:,}" if amount < 10**18 else "10^18 or more"
+        raise Problem(f"{received} {things}, but the limit is {limit:,} ({name}). {remedy}.", code="limit_exceeded")
+
+
+class Budget:
+    """Running totals for the limits that apply to a job as a whole."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self._spent: Counter[str] = Counter()
+
+    def spend(self, name: str, amount: int) -> None:
+        self._spent[name] = total = self._spent[name] + amount
+        check_limit(self.limits, name, total)

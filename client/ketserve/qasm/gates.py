@@ -1,0 +1,80 @@
+"""The gates that an OpenQASM program can call, and their expansion into ops."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ketserve.circuit import CircuitBuilder
+from ketserve.expressions import Expression, evaluate
+from ketserve.ops import OPS, OPS_BY_NAME, Op
+from ketserve.problems import Problem, plural, show
+
+
+class Gate(NamedTuple):
+    """An op of the table, a definition with a body, or, with neither, an opaque gate."""
+
+    name: str
+    params: tuple[str, ...]
+    num_qubits: int
+    op: Op | None = None
+    body: "tuple[Call, ...] | None" = None
+    # The cost of one call is known from the definition, so that limits apply before anything is expanded.
+    size: int = 1
+    expansion_steps: int = 0
+    depth: int = 0
+
+
+class Call(NamedTuple):
+    gate: Gate
+    arguments: list[Expression]
+    slots: tuple[int, ...]
+    """Which of the enclosing gate's qubits it acts on."""
+
+
+def _built_in(name: str, op: Op) -> Gate:
+    return Gate(name, op.params, op.num_qubits or 0, op, size=op.size)
+
+
+PRIMITIVES = {"U": _built_in("U", OPS_BY_NAME["u"]), "CX": _built_in("CX", OPS_BY_NAME["cx"])}
+QELIB1 = {op.name: _built_in(op.name, op) for op in OPS if op.qelib}
+_DELAY = _built_in("delay", OPS_BY_NAME["u0"])
+
+
+def define(name: str, params: tuple[str, ...], num_qubits: int, body: list[Call]) -> Gate:
+    return Gate(
+        name,
+        params,
+        num_qubits,
+        body=tuple(body),
+        size=sum(call.gate.size for call in body),
+        expansion_steps=sum(1 + call.gate.expansion_steps + sum(map(len, call.arguments)) for call in body),
+        depth=1 + max((call.gate.depth for call in body), default=0),
+    )
+
+
+def declare_opaque(name: str, params: tuple[str, ...], num_qubits: int) -> Gate:
+    # Qiskit exports a delay as an opaque gate. Without noise, waiting changes nothing.
+    if (name, len(params), num_qubits) == (_DELAY.name, 1, 1):
+        return _DELAY
+    return Gate(name, params, num_qubits)
+
+
+def check_call(gate: Gate, num_params: int, num_qubits: int) -> None:
+    if num_params != len(gate.params):
+        raise Problem(f"{show(gate.name)} takes {plural(len(gate.params), 'parameter')}; received {num_params}.")
+    if num_qubits != gate.num_qubits:
+        raise Problem(f"{show(gate.name)} takes {plural(gate.num_qubits, 'qubit')}; received {num_qubits}.")
+
+
+def expand(gate: Gate, arguments: Sequence[float], qubits: Sequence[int], builder: CircuitBuilder) -> None:
+    if gate.op:
+        mask = 0
+        for qubit in qubits:
+            mask |= 1 << qubit
+        builder.add(gate.op.name, qubits, arguments, mask)
+    elif gate.body is None:
+        raise Problem(f"{show(gate.name)} is opaque, so its matrix is unknown. Define it with 'gate' instead.")
+    else:
+        values = dict(zip(gate.params, arguments, strict=True))
+        for called, expressions, slots in gate.body:
+            inner_arguments = [evaluate(expression, values) for expression in expressions]
+            expand(called, inner_arguments, [qubits[slot] for slot in slots], builder)

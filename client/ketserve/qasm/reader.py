@@ -1,0 +1,259 @@
+"""Reads the statements of an OpenQASM 2 program into a circuit."""
+
+import math
+import re
+from collections.abc import Callable, Collection, Sequence
+from typing import TypeVar
+
+from ketserve.circuit import Circuit, CircuitBuilder, check_qubit_count
+from ketserve.expressions import INFIXES, Expression, ExpressionParser, evaluate
+from ketserve.problems import Budget, Problem, check_limit, not_supported, show, suggestion
+from ketserve.qasm.gates import PRIMITIVES, QELIB1, Call, Gate, check_call, declare_opaque, define, expand
+from ketserve.qasm.registers import Registers, broadcast
+from ketserve.scanner import NAME, NUMBER, Scanner, SourceProblem
+
+_INFIXES = {**INFIXES, "^": INFIXES["**"]}
+_KEYWORDS = {"OPENQASM", "include", "qreg", "creg", "gate", "opaque", "measure", "barrier", "reset", "if"}
+_LINE_END = re.compile(r"\r\n?")
+_COMMENT = re.compile(r"//.*")
+_CALL = re.compile(rf"\s*+({NAME})\s*+(\([^;]*\)|)([^;(){{]*+);")
+_PLAIN_NUMBERS = re.compile(rf"\((?: *+-?{NUMBER} *+(?:,(?!\))|(?=\))))++\)")
+
+_Item = TypeVar("_Item")
+_Applications = list[tuple[int, ...]]
+"""The bits that a statement acts on, once for each element of its whole registers."""
+
+
+def read_qasm(text: str, budget: Budget) -> Circuit:
+    # Comments run to the end of their line, so removing them moves no line or column.
+    source = _COMMENT.sub("", _LINE_END.sub("\n", text.removeprefix("\ufeff")))
+    reader = _Reader(source, budget)
+    try:
+        return reader.read()
+    except Problem as problem:
+        offset = problem.offset if isinstance(problem, SourceProblem) else reader.statement_offset
+        line, column = source.count("\n", 0, offset) + 1, offset - source.rfind("\n", 0, offset)
+        code = "invalid_qasm" if problem.code == "invalid_request" else problem.code
+        raise Problem(f"line {line}, column {column}: {problem.message}", code=code) from None
+
+
+class _Reader:
+    """Reads and counts the whole program first, and only then expands it."""
+
+    def __init__(self, source: str, budget: Budget) -> None:
+        self.statement_offset = 0
+        self._scanner = Scanner(source)
+        self._limits = budget.limits
+        self._budget = budget
+        self._registers = Registers()
+        self._gates = dict(PRIMITIVES)
+        self._own_gates: set[str] = set()
+        self._size = 0
+        self._statements: list[tuple[int, Gate | None, Sequence[float], _Applications]] = []
+        """Calls and, without a gate, measurements, each with its offset."""
+        self._known_arguments: dict[str, Sequence[float]] = {"": ()}
+        self._known_operands: dict[str, tuple[int, _Applications]] = {}
+
+    def read(self) -> Circuit:
+        self._version()
+        while self._scanner.kind != "end":
+            self._statement()
+            self._familiar_calls()
+        if not self._registers.sizes["qreg"]:
+            raise Problem("the program has no qubits. Declare some, as in 'qreg q[2];'.")
+        builder = CircuitBuilder()
+        for offset, gate, arguments, applications in self._statements:
+            self.statement_offset = offset
+            for bits in applications:
+                if gate is None:
+                    builder.measure(*bits)
+                else:
+                    expand(gate, arguments, bits, builder)
+        return builder.finish(self._registers.sizes["qreg"], self._registers.sizes["creg"], self._registers.classical())
+
+    def _version(self) -> None:
+        scanner = self._scanner
+        self.statement_offset = scanner.offset
+        if scanner.accept("OPENQASM"):
+            version = scanner.take_kind("number", "a version, such as 2.0")
+            if float(version) != 2:
+                raise not_supported(f"OpenQASM version {show(version)}", "Export the circuit as OpenQASM 2.0")
+            scanner.expect(";")
+
+    def _familiar_calls(self) -> None:
+        """Takes calls whose operands were seen before without splitting them into tokens, which is most of the time."""
+        scanner = self._scanner
+        offset = scanner.offset
+        while found := _CALL.match(scanner.source, offset):
+            name, argument_text, operand_text = found.groups()
+            gate, operands = self._gates.get(name), self._known_operands.get(operand_text)
+            if gate is None or operands is None:
+                break
+            arguments = self._known_arguments.get(argument_text)
+            if arguments is None:
+                if not _PLAIN_NUMBERS.fullmatch(argument_text):
+                    break
+                arguments = tuple(map(float, argument_text[1:-1].split(",")))
+                if not all(map(math.isfinite, arguments)):
+                    break
+            self.statement_offset = found.start(1)
+            self._record_call(gate, arguments, *operands)
+            offset = found.end()
+        scanner.seek(offset)
+
+    def _statement(self) -> None:
+        scanner = self._scanner
+        self.statement_offset = scanner.offset
+        if scanner.token not in _KEYWORDS:
+            if not scanner.accept(";"):
+                self._call()
+            return
+        match keyword := scanner.take():
+            case "gate" | "opaque":
+                self._definition(keyword)
+                return
+            case "include":
+                self._include()
+            case "qreg" | "creg":
+                self._registers.declare(keyword, scanner)
+                check_qubit_count(self._registers.sizes["qreg"])
+                check_limit(self._limits, "max_clbits", self._registers.sizes["creg"])
+            case "measure":
+                self._measure()
+            case "barrier":
+                self._list(lambda: self._registers.read_operand("qreg", scanner), ";")
+            case "OPENQASM":
+                raise Problem("the version must be the first statement, and appear once.")
+            case _:
+                raise not_supported(repr(keyword), "A circuit may hold gates, barriers and final measurements")
+        scanner.expect(";")
+
+    def _include(self) -> None:
+        name = self._scanner.take_kind("string", "a file name in double quotes")[1:-1]
+        if name == "stdgates.inc":
+            raise not_supported("stdgates.inc belongs to OpenQASM 3, which", 'Use version 2.0 and "qelib1.inc"')
+        if name != "qelib1.inc":
+            raise Problem(f"{show(name)} cannot be included: only qelib1.inc can. Paste its definitions in instead.")
+        for gate in QELIB1.values():
+            self._gates.setdefault(gate.name, gate)
+
+    def _measure(self) -> None:
+        qubits = self._registers.read_operand("qreg", self._scanner)
+        self._scanner.expect("->")
+        clbits = self._registers.read_operand("creg", self._scanner)
+        if isinstance(qubits, range) != isinstance(clbits, range):
+            raise Problem("measure takes two whole registers or two single bits, not one of each.")
+        applications = broadcast([qubits, clbits])
+        self._count(len(applications))
+        self._statements.append((self.statement_offset, None, (), applications))
+
+    def _call(self) -> None:
+        scanner = self._scanner
+        gate = self._gate()
+        arguments = tuple(evaluate(expression, {}) for expression in self._arguments(()))
+        operands = self._list(lambda: self._registers.read_operand("qreg", scanner), ";")
+        scanner.expect(";")
+        check_call(gate, len(arguments), len(operands))
+        applications = broadcast(operands)
+        for qubits in applications:
+            _check_distinct(qubits, "qubit")
+        self._record_call(gate, arguments, len(operands), applications)
+        if found := _CALL.match(scanner.source, self.statement_offset):
+            self._known_arguments[found[2]] = arguments
+            self._known_operands[found[3]] = (len(operands), applications)
+
+    def _record_call(self, gate: Gate, arguments: Sequence[float], width: int, applications: _Applications) -> None:
+        check_call(gate, len(arguments), width)
+        self._count((gate.size or 1) * len(applications))
+        if gate.expansion_steps:
+            self._budget.spend("max_expansion_steps", gate.expansion_steps * len(applications))
+        self._statements.append((self.statement_offset, gate, arguments, applications))
+
+    def _count(self, size: int) -> None:
+        # A statement on an empty register still takes time and memory.
+        self._size += size or 1
+        check_limit(self._limits, "max_ops", self._size)
+
+    def _definition(self, keyword: str) -> None:
+        scanner = self._scanner
+        name = scanner.take_kind("name", "a gate's name")
+        if name in self._own_gates or name in PRIMITIVES or name in _KEYWORDS:
+            raise Problem(f"{show(name)} is already defined. Give this gate another name.")
+        params: dict[str, int] = {}
+        if scanner.accept("("):
+            params = self._declared_names("parameter", ")")
+            scanner.expect(")")
+        slots = self._declared_names("qubit", "{")
+        if not slots:
+            raise scanner.expected("a qubit's name")
+        if keyword == "opaque":
+            scanner.expect(";")
+            gate = declare_opaque(name, tuple(params), len(slots))
+        else:
+            offset = self.statement_offset
+            gate = define(name, tuple(params), len(slots), self._body(params, slots))
+            self.statement_offset = offset
+            check_limit(self._limits, "max_nesting", gate.depth)
+        self._gates[name] = gate
+        self._own_gates.add(name)
+
+    def _declared_names(self, noun: str, closer: str) -> dict[str, int]:
+        names = self._list(lambda: self._scanner.take_kind("name", f"a {noun}'s name"), closer)
+        _check_distinct(names, noun)
+        return {name: index for index, name in enumerate(names)}
+
+    def _body(self, params: Collection[str], slots: dict[str, int]) -> list[Call]:
+        scanner = self._scanner
+
+        def qubit_name() -> str:
+            if scanner.token not in slots:
+                raise scanner.expected(f"one of the gate's own qubits, {show(list(slots))}")
+            return scanner.take()
+
+        body = []
+        scanner.expect("{")
+        while not scanner.accept("}"):
+            self.statement_offset = scanner.offset
+            if scanner.accept("barrier"):
+                self._list(qubit_name, ";")
+            elif scanner.token in _KEYWORDS or scanner.kind == "end":
+                raise scanner.expected("a gate call, a barrier or '}'")
+            elif scanner.token != ";":
+                gate, arguments, names = self._gate(), self._arguments(params), self._list(qubit_name, ";")
+                check_call(gate, len(arguments), len(names))
+                _check_distinct(names, "qubit")
+                body.append(Call(gate, arguments, tuple(slots[name] for name in names)))
+            scanner.expect(";")
+        return body
+
+    def _gate(self) -> Gate:
+        name = self._scanner.take_kind("name", "a statement")
+        if gate := self._gates.get(name):
+            return gate
+        if name in QELIB1:
+            raise Problem(f"unknown gate {show(name)}. Add 'include \"qelib1.inc\";' before it.")
+        hint = suggestion(name, (*QELIB1, *PRIMITIVES, *_KEYWORDS))
+        raise Problem(f"unknown gate {show(name)}.{hint} A gate must be defined before it is used.")
+
+    def _arguments(self, names: Collection[str]) -> list[Expression]:
+        if not self._scanner.accept("("):
+            return []
+        expressions = self._list(ExpressionParser(self._scanner, self._limits, _INFIXES, names).parse, ")")
+        self._scanner.expect(")")
+        return expressions
+
+    def _list(self, read_item: Callable[[], _Item], closer: str) -> list[_Item]:
+        """Items between commas, or none if `closer` comes first."""
+        if self._scanner.token == closer:
+            return []
+        items = [read_item()]
+        while self._scanner.accept(","):
+            items.append(read_item())
+            check_limit(self._limits, "max_list_length", len(items))
+        return items
+
+
+def _check_distinct(items: Sequence[int | str], noun: str) -> None:
+    if len(set(items)) < len(items):
+        repeated = next(item for index, item in enumerate(items) if item in items[:index])
+        raise Problem(f"{noun} {show(repeated)} appears twice. List each {noun} once.")
