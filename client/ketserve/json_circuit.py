@@ -89,13 +89,13 @@ class _OpReader:
         if values is None:
             return mask, mask
         if len(values) != len(controls):
-            wanted = f"one value for each of {plural(len(controls), 'control')}"
+            wanted = f"{plural(len(controls), 'value')}, one for each control"
             raise Problem(f"expected {wanted}; received {show(values)}.", "control_values")
         return mask, sum(value << control for control, value in zip(controls, values, strict=True))
 
     def _measure(self, qubits: Sequence[int], clbits: Sequence[int]) -> None:
         if len(clbits) != len(qubits):
-            wanted = f"one clbit for each of {plural(len(qubits), 'qubit')}"
+            wanted = f"{plural(len(qubits), 'clbit')}, one for each qubit"
             raise Problem(f"expected {wanted}; received {show(clbits)}.", "clbits")
         with at("clbits"):
             check_limit(self._budget.limits, "max_clbits", max(clbits) + 1)

@@ -14,7 +14,7 @@ class Limits:
     """Depth of an expression, and of gate definitions that call one another."""
     max_expression_terms: int = 10_000
     max_list_length: int = 4096
-    """Parameters or operands in one QASM statement."""
+    """Registers in a QASM program, and parameters or operands in one of its statements."""
     max_clbits: int = 4096
     max_table_entries: int = 1 << 23
     """Complex numbers in a job's diagonals and in its matrices on three or more qubits. The device holds them all."""

@@ -18,7 +18,7 @@ _COUNTED = {
     "max_expansion_steps": ("steps to expand gate definitions", "Simplify the definitions"),
     "max_nesting": ("levels of nesting", "Flatten it"),
     "max_expression_terms": ("terms in one expression", "Simplify it"),
-    "max_list_length": ("items in one list", "Split the statement"),
+    "max_list_length": ("registers, parameters or operands", "Use fewer"),
     "max_clbits": ("clbits", "Use fewer clbits"),
     "max_table_entries": ("entries in diagonals and wide matrices", "Use fewer or smaller ones"),
     "max_terms": ("observable terms", "Spread the terms over several jobs"),

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
 
-from ketserve.circuit import Circuit, CircuitBuilder, check_qubit_count
+from ketserve.circuit import Circuit, CircuitBuilder
 from ketserve.expressions import INFIXES, Expression, ExpressionParser, evaluate
 from ketserve.problems import Budget, Problem, check_limit, not_supported, show, suggestion
 from ketserve.qasm.gates import PRIMITIVES, QELIB1, Call, Gate, check_call, declare_opaque, define, expand
@@ -115,13 +115,12 @@ class _Reader:
             case "include":
                 self._include()
             case "qreg" | "creg":
-                self._registers.declare(keyword, scanner)
-                check_qubit_count(self._registers.sizes["qreg"])
-                check_limit(self._limits, "max_clbits", self._registers.sizes["creg"])
+                self._registers.declare(keyword, scanner, self._limits)
             case "measure":
                 self._measure()
             case "barrier":
                 self._list(lambda: self._registers.read_operand("qreg", scanner), ";")
+                self._count(1)
             case "OPENQASM":
                 raise Problem("the version must be the first statement, and appear once.")
             case _:

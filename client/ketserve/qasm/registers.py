@@ -2,10 +2,14 @@
 
 from typing import NamedTuple
 
-from ketserve.problems import Problem, plural, show
+from ketserve.circuit import check_qubit_count
+from ketserve.limits import Limits
+from ketserve.problems import Problem, check_limit, plural, show
 from ketserve.scanner import Scanner, SourceProblem
 
 _MOST_DIGITS = 18
+_LONGEST_NAME = 256
+"""Register names are repeated in every description of the job."""
 
 Operand = int | range
 """One bit, or a whole register."""
@@ -21,15 +25,20 @@ class Registers:
         self.sizes = {"qreg": 0, "creg": 0}
         self._by_name: dict[str, Register] = {}
 
-    def declare(self, keyword: str, scanner: Scanner) -> None:
+    def declare(self, keyword: str, scanner: Scanner, limits: Limits) -> None:
         if scanner.token in self._by_name:
             raise SourceProblem(f"register {show(scanner.token)} is already declared. Rename one.", scanner.offset)
+        if len(scanner.token) > _LONGEST_NAME:
+            raise scanner.expected(f"a name of at most {_LONGEST_NAME} characters")
         name = scanner.take_kind("name", "a register's name")
         scanner.expect("[")
         start = self.sizes[keyword]
         self.sizes[keyword] += _whole_number(scanner)
         scanner.expect("]")
         self._by_name[name] = Register(keyword, range(start, self.sizes[keyword]))
+        check_qubit_count(self.sizes["qreg"])
+        check_limit(limits, "max_clbits", self.sizes["creg"])
+        check_limit(limits, "max_list_length", len(self._by_name))
 
     def read_operand(self, keyword: str, scanner: Scanner) -> Operand:
         offset = scanner.offset

@@ -1,0 +1,110 @@
+"""Requests that would take for ever to expand only pass these tests if they are counted first."""
+
+import pytest
+
+from ketserve.jobs import check_job
+from ketserve.limits import Limits
+from tests.client.helpers import HEADER, refusal
+from tests.random_circuits import as_pairs
+
+EYE = [[int(row == column) for column in range(8)] for row in range(8)]
+H = {"op": "h", "qubits": [0]}
+TROTTER = {"op": "trotter", "params": [1], "observable": [{"pauli": "X0"}]}
+
+
+def request(*ops, num_qubits=3, outputs=None, **circuit):
+    return {"circuit": {"num_qubits": num_qubits, "ops": list(ops), **circuit}, "outputs": outputs or {}}
+
+
+def program(text):
+    return {"circuit": {"qasm": HEADER + text}}
+
+
+def chain(length, body, calls):
+    """Gates of which each calls the one before it, and a call of the last."""
+    definitions = "".join(f"gate g{level + 1} a {{ {f'g{level} a;' * calls} }}" for level in range(length))
+    return program(f"gate g0 a {{ {body} }} {definitions} qreg q[1]; g{length} q;")
+
+
+def angle(text):
+    return request({"op": "rx", "qubits": [0], "params": [text]})
+
+
+def observable(*terms):
+    return {"e": {"type": "expectation", "observable": list(terms)}}
+
+
+@pytest.mark.parametrize(
+    ("oversized", "limit"),
+    [
+        (request(num_qubits=37), "limit is 36"),
+        (request(num_qubits=10**30), "limit is 36"),
+        (program("qreg a[20]; qreg b[20];"), "limit is 36"),
+        (program("qreg q[999999999999999999];"), "limit is 36"),
+        (program("creg c[999999999999];"), "max_clbits"),
+        (request(num_clbits=10**30), "max_clbits"),
+        (request({"op": "measure", "qubits": [0], "clbits": [10**30]}), "max_clbits"),
+        (chain(60, "x a;", 2), "max_ops"),
+        (chain(60, "", 2), "max_expansion_steps"),
+        (chain(20, f"rx({'1+' * 1000}1) a;", 2), "max_expansion_steps"),
+        (chain(2000, "x a;", 1), "max_nesting"),
+        (request(TROTTER | {"steps": 10**400}), "max_ops"),
+        (request(TROTTER | {"order": 10**400}), "max_ops"),
+        (angle("(" * 100_000), "max_nesting"),
+        (angle("-" * 100_000), "max_nesting"),
+        (angle("1**" * 100_000), "max_nesting"),
+        (angle("1+" * 100_000), "max_expression_terms"),
+        (program("qreg q[1]; rx" + "(" * 100_000), "max_nesting"),
+        (program("qreg q[1]; x q" + ",q" * 100_000), "max_list_length"),
+        (program("".join(f"creg c{index}[0];" for index in range(5000))), "max_list_length"),
+        (request(outputs={"o": {"type": "counts", "shots": 10**30}}), "max_shots"),
+        (request(num_qubits=26, outputs={"o": {"type": "amplitudes"}}), "max_result_bytes"),
+        (request(num_qubits=36, outputs={"o": {"type": "probabilities"}}), "max_result_bytes"),
+        (request(num_qubits=30, outputs={n: {"type": "samples", "shots": 10**7} for n in "ab"}), "max_result_bytes"),
+        (request(num_qubits=30, outputs={n: {"type": "counts", "shots": 10**7} for n in "ab"}), "max_result_bytes"),
+    ],
+)
+def test_the_defaults_refuse(oversized, limit):
+    error = refusal(oversized)
+    assert error.code == "limit_exceeded" and limit in error.detail and len(error.detail) < 300
+
+
+@pytest.mark.parametrize(
+    ("fitting", "limit", "amount"),
+    [
+        (request(H, H, H), "max_ops", 3),
+        (program("qreg q[3]; creg c[3]; h q; h q; rccx q[0],q[1],q[2]; barrier q; measure q -> c;"), "max_ops", 12),
+        (chain(3, "x a;", 2), "max_ops", 8),
+        (chain(3, "x a;", 1), "max_nesting", 4),
+        (request(outputs={name: {"type": "counts"} for name in "abc"}), "max_outputs", 3),
+        (request(outputs=observable({"pauli": "Z0"}, {"matrix": EYE, "qubits": [0, 1, 2]})), "max_terms", 65),
+        (
+            request(
+                {"op": "unitary", "qubits": [0, 1, 2], "matrix": EYE},
+                {"op": "diagonal", "qubits": [0], "values": as_pairs([1, 1j])},
+                outputs=observable({"diagonal": [1, 2, 3, 4], "qubits": [0, 1]}),
+            ),
+            "max_table_entries",
+            70,
+        ),
+    ],
+)
+def test_a_limit_admits_its_own_value_and_no_more(fitting, limit, amount):
+    check_job(fitting, Limits(**{limit: amount}))
+    assert f"the limit is {amount - 1} ({limit})" in refusal(fitting, **{limit: amount - 1}).detail
+
+
+def test_the_body_is_limited():
+    assert "max_body_bytes" in refusal(request(), max_body_bytes=10).detail
+
+
+@pytest.mark.parametrize(
+    "large",
+    [
+        request(TROTTER | {"steps": 1_000_000}),
+        request(num_qubits=25, outputs={"o": {"type": "amplitudes"}}),
+        request(num_qubits=36, outputs={"o": {"type": "counts", "shots": 10**7}}),
+    ],
+)
+def test_the_defaults_admit_real_use(large):
+    assert check_job(large).num_qubits == large["circuit"]["num_qubits"]
