@@ -4,6 +4,7 @@ import pytest
 
 from ketserve.jobs import check_job
 from ketserve.limits import Limits
+from ketserve.sizing import MAX_QUBITS
 from tests.client.helpers import HEADER, refusal
 from tests.random_circuits import as_pairs
 
@@ -37,10 +38,10 @@ def observable(*terms):
 @pytest.mark.parametrize(
     ("oversized", "limit"),
     [
-        (request(num_qubits=37), "limit is 36"),
-        (request(num_qubits=10**30), "limit is 36"),
-        (program("qreg a[20]; qreg b[20];"), "limit is 36"),
-        (program("qreg q[999999999999999999];"), "limit is 36"),
+        (request(num_qubits=MAX_QUBITS + 1), f"limit is {MAX_QUBITS}"),
+        (request(num_qubits=10**30), f"limit is {MAX_QUBITS}"),
+        (program("qreg a[20]; qreg b[20];"), f"limit is {MAX_QUBITS}"),
+        (program("qreg q[999999999999999999];"), f"limit is {MAX_QUBITS}"),
         (program("creg c[999999999999];"), "max_clbits"),
         (request(num_clbits=10**30), "max_clbits"),
         (request({"op": "measure", "qubits": [0], "clbits": [10**30]}), "max_clbits"),
@@ -59,7 +60,7 @@ def observable(*terms):
         (program("".join(f"creg c{index}[0];" for index in range(5000))), "max_list_length"),
         (request(outputs={"o": {"type": "counts", "shots": 10**30}}), "max_shots"),
         (request(num_qubits=26, outputs={"o": {"type": "amplitudes"}}), "max_result_bytes"),
-        (request(num_qubits=36, outputs={"o": {"type": "probabilities"}}), "max_result_bytes"),
+        (request(num_qubits=MAX_QUBITS, outputs={"o": {"type": "probabilities"}}), "max_result_bytes"),
         (request(num_qubits=30, outputs={n: {"type": "samples", "shots": 10**7} for n in "ab"}), "max_result_bytes"),
         (request(num_qubits=30, outputs={n: {"type": "counts", "shots": 10**7} for n in "ab"}), "max_result_bytes"),
     ],
@@ -103,7 +104,7 @@ def test_the_body_is_limited():
     [
         request(TROTTER | {"steps": 1_000_000}),
         request(num_qubits=25, outputs={"o": {"type": "amplitudes"}}),
-        request(num_qubits=36, outputs={"o": {"type": "counts", "shots": 10**7}}),
+        request(num_qubits=MAX_QUBITS, outputs={"o": {"type": "counts", "shots": 10**7}}),
     ],
 )
 def test_the_defaults_admit_real_use(large):

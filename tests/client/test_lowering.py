@@ -69,11 +69,11 @@ def test_controls_become_masks():
     assert operators.data.tolist() == [0, 1, 1, 0]
 
 
-def test_the_highest_qubits_fit_in_masks():
-    ops = [{"op": "cx", "qubits": [35, 34]}, {"op": "pauli_rotation", "pauli": "Z35 Z33 Z0", "params": [1]}]
-    operators = ops_job(36, ops).operators()
-    assert operators.control_masks.tolist() == [1 << 35, 0]
-    assert operators.targets.tolist() == [34, 0, 33, 35]
+def test_masks_hold_more_than_32_qubits():
+    ops = [{"op": "cx", "qubits": [33, 32]}, {"op": "pauli_rotation", "pauli": "Z33 Z31 Z0", "params": [1]}]
+    operators = ops_job(34, ops).operators()
+    assert operators.control_masks.tolist() == [1 << 33, 0]
+    assert operators.targets.tolist() == [32, 0, 31, 33]
 
 
 @pytest.mark.parametrize(
