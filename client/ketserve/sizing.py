@@ -3,8 +3,8 @@
 from ketserve.operators import Precision
 
 AMPLITUDE_BYTES: dict[Precision, int] = {"single": 8, "double": 16}
-MAX_QUBITS = 36
-"""Kernels number their threads with 32 bits, and a thread holds at least 16 amplitudes."""
+MAX_QUBITS = 35
+"""The CUDA kernel numbers runs of eight amplitudes with 32 bits."""
 SMALLEST_BUFFER_QUBITS = 16
 """Smaller states are padded to hold one whole tile."""
 WORKSPACE_BYTES = 384 << 20

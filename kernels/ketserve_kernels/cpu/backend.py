@@ -1,0 +1,151 @@
+"""The CPU back end."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ketserve.operators import Precision
+from ketserve.sizing import SMALLEST_BUFFER_QUBITS, state_bytes
+from ketserve_kernels.backend import (
+    AMPLITUDE_TYPES,
+    CHUNK_BITS,
+    STRIP_BITS,
+    Amplitudes,
+    Draws,
+    PauliGroups,
+    PowerXor,
+    Reduction,
+    Stop,
+)
+from ketserve_kernels.cpu import machine, passes
+from ketserve_kernels.cpu.executor import run_tiles, scratch_bytes
+from ketserve_kernels.cpu.program import translate
+from ketserve_kernels.cpu.vectors import VECTOR_BYTES
+from ketserve_kernels.jit import Complexes, Floats, Ints
+from ketserve_kernels.stage import WIDE, Shape, Stage
+
+GROUP_BYTES = 1 << 14
+RUN_BYTES = 1 << 9
+LARGEST_IDLE_BYTES = 1 << 30
+"""A larger buffer goes back to the system after its job, since a CPU's memory has other users."""
+PASS_WORK = 16
+"""Reading and writing an amplitude, in light gates."""
+
+
+class CpuBackend:
+    device = "cpu"
+
+    def __init__(self) -> None:
+        self.name = machine.processor_name()
+        self.cores = machine.Cores()
+        self.tile_bytes = machine.second_level_cache_bytes() // 2
+        most_row_bits = SMALLEST_BUFFER_QUBITS - 2
+        self.scratch = [
+            (machine.aligned_bytes(scratch_bytes(most_row_bits)), machine.aligned_bytes(scratch_bytes(10)))
+            for _ in range(self.cores.count)
+        ]
+        self._idle: NDArray[np.uint8] = np.empty(0, np.uint8)
+
+    def free_bytes(self) -> int:
+        return machine.available_bytes() + self._idle.nbytes
+
+    def borrow(self, num_qubits: int, precision: Precision, stop: Stop) -> "CpuState":
+        size = state_bytes(num_qubits, precision)
+        # The system grants more than it has, and then kills the process that uses it.
+        if size > self._idle.nbytes and size > (free := self.free_bytes()):
+            raise MemoryError(f"the state needs {size:,} bytes, and {free:,} are free")
+        buffer, self._idle = self._idle, np.empty(0, np.uint8)
+        if size > buffer.nbytes:
+            buffer = machine.aligned_bytes(size)
+        return CpuState(self, buffer, num_qubits, precision, stop)
+
+    def give_back(self, buffer: NDArray[np.uint8]) -> None:
+        if self._idle.nbytes < buffer.nbytes <= LARGEST_IDLE_BYTES:
+            self._idle = buffer
+
+
+class CpuState:
+    def __init__(
+        self, backend: CpuBackend, buffer: NDArray[np.uint8], num_qubits: int, precision: Precision, stop: Stop
+    ) -> None:
+        self._backend, self._buffer, self._num_qubits, self._stop = backend, buffer, num_qubits, stop
+        self._amplitudes: Amplitudes = buffer[: state_bytes(num_qubits, precision)].view(AMPLITUDE_TYPES[precision])
+        self._real_type = self._amplitudes.real.dtype
+        self._tables = np.empty(0, self._real_type)
+        self._lane_bits = (VECTOR_BYTES // self._real_type.itemsize).bit_length() - 1
+        self._amplitudes[: 1 << self._lane_bits] = 0  # A row is loaded whole.
+        self._amplitudes[0] = 1
+
+    def shape(self, widest: int) -> Shape:
+        def bits_in(size: int) -> int:
+            return (size // self._amplitudes.itemsize).bit_length() - 1
+
+        # Medium states get smaller tiles, to have several. The number of cores plays no part, so that it cannot
+        # change the order in memory, and with it the samples that a seed gives.
+        wanted = min(max(self._num_qubits - 4, 13), self._num_qubits, bits_in(self._backend.tile_bytes))
+        tile_bits = max(min(wanted, SMALLEST_BUFFER_QUBITS), self._lane_bits + widest)
+        held_bits = min(bits_in(GROUP_BYTES), tile_bits) - self._lane_bits
+        low_bits = bits_in(RUN_BYTES) if tile_bits < self._num_qubits else self._lane_bits
+        self._shape = Shape(tile_bits, held_bits, low_bits, self._lane_bits, cheap_bits=16)
+        return self._shape
+
+    def load_tables(self, tables: Complexes) -> None:
+        self._tables = tables.astype(self._amplitudes.dtype, copy=False).view(self._real_type)
+
+    def run(self, stage: Stage) -> Ints:
+        program, destinations = translate(stage, self._shape, self._amplitudes.dtype)
+        arguments = self._amplitudes.view(self._real_type), program, self._tables, stage.tile, 1 << stage.stored_bits
+
+        def work(thread: int, start: int, stop: int) -> None:
+            tile, spare = self._backend.scratch[thread]
+            run_tiles(*arguments, tile.view(self._real_type), spare.view(self._real_type), start, stop)
+
+        commands, tile_bits = program.commands, self._shape.tile_bits
+        gates = PASS_WORK + len(commands) + int(commands["first"][commands["kind"] == WIDE].sum())
+        self._backend.cores.run(work, 1 << stage.size_bits - tile_bits, gates << tile_bits, self._stop)
+        return destinations
+
+    def clear(self, start: int, stop: int) -> None:
+        self._run(lambda state, first, last: state[start + first : start + last].fill(0), stop - start, 1)
+
+    def power_xor(self, size_bits: int, permutation: PowerXor) -> None:
+        self._run(passes.power_xor, 1 << size_bits - STRIP_BITS, 4 << STRIP_BITS, permutation)
+
+    def gather(self, address_bits: Ints, indices: Ints | range) -> Amplitudes:
+        result = np.empty(len(indices), self._amplitudes.dtype)
+        listed = np.empty(0, np.int64) if isinstance(indices, range) else indices
+        self._run(passes.gather, len(result), 4, address_bits, listed, result)
+        return result
+
+    def sum_squares(self, reduction: Reduction) -> Floats:
+        sums, task_size = np.zeros(reduction.num_sums), 1 << STRIP_BITS + reduction.looped.bit_count()
+        self._run(passes.sum_squares, 1 << reduction.apart.bit_count(), task_size, reduction, sums)
+        return sums
+
+    def pick(self, draws: Draws) -> Ints:
+        addresses = np.empty(len(draws.fractions), np.int64)
+        self._run(passes.pick, len(draws.chunks), 2 << CHUNK_BITS, draws, addresses)
+        return addresses
+
+    def sum_paulis(self, size_bits: int, groups: PauliGroups) -> float:
+        part_bits = min(size_bits, 20)
+        sums = np.empty(len(groups.flips) << size_bits - part_bits)
+
+        def work(state: Amplitudes, start: int, stop: int) -> None:
+            passes.sum_paulis(state, groups, size_bits, np.empty(2 << CHUNK_BITS), sums, start, stop)
+
+        self._run(work, len(sums), 1 << part_bits)
+        return float(sums.sum())
+
+    def release(self) -> None:
+        self._backend.give_back(self._buffer)
+        # A traceback or a closed register may keep this object alive.
+        del self._buffer, self._amplitudes
+
+    def _run(self, kernel: Callable[..., object], num_tasks: int, task_size: int, *arguments: Any) -> None:
+        def work(_thread: int, start: int, stop: int) -> None:
+            kernel(self._amplitudes, *arguments, start, stop)
+
+        self._backend.cores.run(work, num_tasks, PASS_WORK * task_size, self._stop)

@@ -1,0 +1,142 @@
+"""Passes over the state other than stages. Each takes the range of tasks that one thread is to run."""
+
+import numpy as np
+
+from ketserve_kernels.backend import CHUNK_BITS, STRIP_BITS, Amplitudes, Draws, PauliGroups, PowerXor, Reduction
+from ketserve_kernels.bits import count_bits, count_subsets, deposit, next_subset
+from ketserve_kernels.jit import Floats, Ints, jit, jit_helper, jit_kernel, jit_sum
+
+STRIP, CHUNK = 1 << STRIP_BITS, 1 << CHUNK_BITS
+STRIP_SIGNS = 1 - 2 * (np.bitwise_count(np.arange(STRIP)[:, None] & np.arange(STRIP)) & 1).astype(np.int8)
+
+
+@jit_helper
+def _chance(amplitude: complex) -> float:
+    return float(np.float64(amplitude.real) ** 2 + np.float64(amplitude.imag) ** 2)
+
+
+@jit_helper
+def _xor_columns(columns: Ints, bits: int) -> int:
+    total = 0
+    for bit in range(len(columns)):
+        total ^= columns[bit] * (bits >> bit & 1)
+    return total
+
+
+@jit_kernel
+def power_xor(state: Amplitudes, permutation: PowerXor, start: int, stop: int) -> None:
+    """A task is a strip. The lower address of each pair makes the swap."""
+    powers, flips, modulus = permutation.powers, permutation.flips, np.uint64(permutation.modulus)
+    for strip in range(start, stop):
+        upper = np.uint64(1)
+        for byte in range(1, len(powers)):
+            upper = upper * np.uint64(powers[byte, strip >> 8 * (byte - 1) & 255]) % modulus
+        for address in range(strip * STRIP, (strip + 1) * STRIP):
+            if address & permutation.controls == permutation.values:
+                result, partner = np.int64(upper * np.uint64(powers[0, address & 255]) % modulus), address
+                for byte in range(len(flips)):
+                    partner ^= flips[byte, result >> 8 * byte & 255]
+                if partner > address:
+                    state[address], state[partner] = state[partner], state[address]
+
+
+@jit
+def gather(state: Amplitudes, address_bits: Ints, indices: Ints, result: Amplitudes, start: int, stop: int) -> None:
+    """A task is an entry of `result`. With no `indices`, it is its own index."""
+    columns = np.empty(len(address_bits), np.int64)
+    for qubit in range(len(columns)):
+        columns[qubit] = 1 << address_bits[qubit]
+    low, high = np.empty(STRIP, np.int64), 0
+    for index in range(STRIP):
+        low[index] = _xor_columns(columns, index)
+    last_strip = 0
+    for entry in range(start, stop):
+        index = indices[entry] if len(indices) else entry
+        if index & -STRIP != last_strip:
+            last_strip = index & -STRIP
+            high = _xor_columns(columns, last_strip)
+        result[entry] = state[high | low[index & STRIP - 1]]
+
+
+@jit
+def sum_squares(state: Amplitudes, reduction: Reduction, sums: Floats, start: int, stop: int) -> None:
+    within, totals = np.empty(STRIP, np.int64), np.empty(STRIP)
+    for index in range(STRIP):
+        within[index] = _xor_columns(reduction.columns[:STRIP_BITS], index)
+    for task in range(start, stop):
+        origin, offset = reduction.base | deposit(task, reduction.apart), 0
+        totals[:] = 0
+        for _ in range(count_subsets(reduction.looped)):
+            strip = state[origin | offset :]
+            for index in range(STRIP):
+                totals[index] += _chance(strip[index])
+            offset = next_subset(offset, reduction.looped)
+        first = _xor_columns(reduction.columns, origin)
+        for index in range(STRIP):
+            sums[first ^ within[index]] += totals[index]
+
+
+@jit_kernel
+def pick(state: Amplitudes, draws: Draws, addresses: Ints, start: int, stop: int) -> None:
+    """A task is a chunk."""
+    for task in range(start, stop):
+        address = last = draws.chunks[task] * CHUNK
+        total = before = 0.0
+        for other in range(address, address + CHUNK):
+            chance = _chance(state[other])
+            total += chance
+            last = other if chance > 0 else last
+        for shot in range(draws.starts[task], draws.starts[task + 1]):
+            while address < last and before + _chance(state[address]) <= draws.fractions[shot] * total:
+                before += _chance(state[address])
+                address += 1
+            addresses[shot] = address
+
+
+@jit_helper
+def _multiply_pairs(state: Amplitudes, flips: int, chunk: int, products: Floats) -> None:
+    top = flips
+    while top & top - 1:
+        top &= top - 1
+    above = -top if flips else 0
+    for pair in range(CHUNK):
+        number = chunk * CHUNK + pair
+        address = number + (number & above)
+        product = np.complex128(state[np.uint64(address ^ flips)]).conjugate() * state[np.uint64(address)]
+        products[pair], products[CHUNK + pair] = product.real, product.imag
+
+
+@jit_helper
+def _transform_strips(strips: Floats) -> None:
+    """Afterwards strip s is the sum of all 16, each negated if it shares an odd number of bits with s."""
+    for bit in range(STRIP_BITS, CHUNK_BITS):
+        for first in range(0, CHUNK, 2 << bit):
+            xs, ys = strips[first:], strips[first + (1 << bit) :]
+            for index in range(1 << bit):
+                xs[index], ys[index] = xs[index] + ys[index], xs[index] - ys[index]
+
+
+@jit_sum
+def sum_paulis(
+    state: Amplitudes, groups: PauliGroups, size_bits: int, products: Floats, sums: Floats, start: int, stop: int
+) -> None:
+    """A task is one of the equal parts into which `sums` divides each group's pass."""
+    parts = len(sums) // len(groups.flips)
+    for task in range(start, stop):
+        group, part, total = task // parts, task % parts, 0.0
+        flips, starts = groups.flips[group], groups.starts[32 * group :]
+        num_chunks = (1 << size_bits - CHUNK_BITS - (flips != 0)) // parts
+        for chunk in range(part * num_chunks, (part + 1) * num_chunks):
+            _multiply_pairs(state, flips, chunk, products)
+            for half in range(2):
+                if starts[16 * half] < starts[16 * half + 16]:
+                    _transform_strips(products[half * CHUNK :])
+            for run in range(32):
+                strip = products[run * STRIP :]
+                for term in range(starts[run], starts[run + 1]):
+                    signs, dot = groups.signs[term], 0.0
+                    row = STRIP_SIGNS[signs & STRIP - 1]
+                    for index in range(STRIP):
+                        dot += row[index] * strip[index]
+                    total += groups.weights[term] * (-dot if count_bits(signs >> CHUNK_BITS & chunk) & 1 else dot)
+        sums[task] = total

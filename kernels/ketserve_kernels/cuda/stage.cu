@@ -1,0 +1,81 @@
+// One pass over the state that interprets a stage of gates. Nothing is compiled for a circuit.
+// Defined when compiled: Real, HELD_BITS, THREAD_BITS, BLOCKS_PER_SM and PROGRAM_CELLS.
+#include "shared.cuh"
+
+extern __shared__ __align__(16) char shared_tile[];
+
+INLINE Amplitude* runs_on(Amplitude* from, u32 runs) {
+#ifdef __CUDA_ARCH__
+  // One instruction, where the compiler would choose four.
+  asm("mad.wide.u32 %0, %1, %2, %0;" : "+l"(from) : "r"(runs), "n"(sizeof(Amplitude) << RUN_BITS));
+  __builtin_assume(__isGlobal(from));
+  return from;
+#else
+  return from + (i64(runs) << RUN_BITS);
+#endif
+}
+
+// The thread's first amplitude.
+INLINE Amplitude* thread_origin(Amplitude* state, const Program& program, const Placement& placement) {
+  u32 run = blockIdx.x;
+  UNROLL for (int bit = 0; bit < TILE_BITS - RUN_BITS; bit++) run += run & program.from_bit[bit];
+  run ^= combine<THREAD_BITS - RUN_BITS>(placement.thread_bits + RUN_BITS, threadIdx.x >> RUN_BITS);
+  return runs_on(state + threadIdx.x % (1 << RUN_BITS), run);
+}
+
+INLINE void load(Held& held, Amplitude* state, const Program& program) {
+  Amplitude* origin = thread_origin(state, program, program.load);
+  if (program.asleep_threads | program.asleep_registers) {
+    const u32 asleep = threadIdx.x & program.asleep_threads ? ~0u : program.asleep_registers;
+    FOR_EACH_WHERE(i, 0, 0) held[i] = asleep & 1u << i ? Amplitude{0, 0} : *runs_on(origin, program.load.registers[i]);
+  } else {
+    FOR_EACH_WHERE(i, 0, 0) held[i] = *runs_on(origin, program.load.registers[i]);
+  }
+}
+
+INLINE void store(const Held& held, Amplitude* state, const Program& program) {
+  Amplitude* origin = thread_origin(state, program, program.store);
+  __syncthreads();  // A thread stores where others loaded, even if nothing was transposed.
+  FOR_EACH_WHERE(i, 0, 0) *runs_on(origin, program.store.registers[i]) = held[i];
+}
+
+#define ON_ONE(SLOT)                                                                  \
+  case ROTATE + SLOT: rotate<1 << SLOT>(held, reader, place, count); break;           \
+  case FLIP + SLOT: flip<1 << SLOT>(held, reader, place, count); break;               \
+  case MATRIX_1 + SLOT: mix<true, 1 << SLOT, 0, 1 << SLOT>(held, reader, place); break;      \
+  case PHASE + (1 << SLOT): phase<1 << SLOT>(held, reader, place, count); break;
+
+#define ON_MASKS(LOW, HIGH)                                                           \
+  case PHASE + LOW + HIGH: phase<LOW + HIGH>(held, reader, place, count); break;      \
+  case EXCHANGE + LOW + HIGH: mix<false, LOW + HIGH, LOW, HIGH>(held, reader, place); break;  \
+  case MATRIX_2 + LOW + HIGH: mix<false, LOW + HIGH, 0, LOW, HIGH, LOW + HIGH>(held, reader, place); break;
+
+#define ON_TWO(LOW, HIGH) ON_MASKS((1 << LOW), (1 << HIGH))
+
+extern "C" __global__ void __launch_bounds__(1 << THREAD_BITS, BLOCKS_PER_SM)
+    run_stage(Amplitude* state, const Amplitude* __restrict__ tables, const __grid_constant__ Program program,
+              const __grid_constant__ Constants constants) {
+  const u32 place = blockIdx.x << THREAD_BITS | threadIdx.x;
+  Held held;
+  load(held, state, program);
+
+  Reader reader{program, constants};
+  KEEP_LOOP for (int instruction = 0; instruction < program.num_instructions; instruction++) {
+    const auto [opcode, count] = reader.pair();
+    switch (opcode) {
+      ON_ONE(0) ON_ONE(1) ON_ONE(2) ON_ONE(3)
+      ON_TWO(0, 1) ON_TWO(0, 2) ON_TWO(1, 2) ON_TWO(0, 3) ON_TWO(1, 3) ON_TWO(2, 3)
+#if HELD_BITS > 4
+      ON_ONE(4) ON_TWO(0, 4) ON_TWO(1, 4) ON_TWO(2, 4) ON_TWO(3, 4)
+#endif
+      case TRANSPOSE: transpose(held, reader, shared_tile); break;
+      case PHASE: phase<0>(held, reader, place, count); break;
+      case PHASE_WHERE: phase_where(held, reader, place, count); break;
+      case MATRIX_2_WHERE: mix<true, 3, 0, 1, 2, 3>(held, reader, place); break;
+      case WIDE: multiply_wide(held, reader, place, count, shared_tile, tables); break;
+      case LOOKUP: look_up(held, reader, place, count, tables); break;
+      default: __builtin_unreachable();
+    }
+  }
+  store(held, state, program);
+}

@@ -1,0 +1,69 @@
+"""Numba compilation, cached on disk."""
+
+import functools
+import hashlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numba
+import numba.extending
+import numpy as np
+from numpy.typing import NDArray
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Ints: TypeAlias = NDArray[np.int64]
+Floats: TypeAlias = NDArray[np.float64]
+Complexes: TypeAlias = NDArray[np.complex128]
+Record: TypeAlias = Any
+"""One element of a structured array. Compiled code passes it by reference and reads its fields as attributes."""
+Records: TypeAlias = NDArray[Any]
+
+PACKAGE = Path(__file__).parent
+
+
+def cache_directory() -> Path:
+    return Path(os.environ.get("KETSERVE_CACHE_DIR") or Path.home() / ".cache" / "ketserve")
+
+
+@functools.cache
+def _cache_for(folder: Path) -> str:
+    # Numba watches only a function's own file, so it would keep stale copies of callees from other files.
+    sources = {*folder.glob("*.py"), PACKAGE / "jit.py", PACKAGE / "bits.py", PACKAGE / "stage.py"}
+    digest = hashlib.sha256(b"".join(source.read_bytes() for source in sorted(sources)))
+    return str(cache_directory() / "numba" / digest.hexdigest()[:16])
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    shared_setting = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = _cache_for(Path(function.__code__.co_filename).parent)
+    try:
+        return cast(Function, numba.njit(function, cache=True, error_model="numpy", no_cfunc_wrapper=True, **options))
+    finally:
+        numba.config.CACHE_DIR = shared_setting
+
+
+def jit(function: Function) -> Function:
+    """Compiles a function that Python calls. It releases the GIL."""
+    return _compile(function, nogil=True)
+
+
+def jit_helper(function: Function) -> Function:
+    """Compiles a function that only compiled code calls, which takes half the time."""
+    return cast(Function, numba.extending.register_jitable(error_model="numpy")(function))
+
+
+def jit_inline(function: Function) -> Function:
+    """As `jit_helper`, for the parts of a kernel. Inlining keeps vectors in registers and constants constant."""
+    return cast(Function, numba.extending.register_jitable(error_model="numpy", forceinline=True, _nrt=False)(function))
+
+
+def jit_kernel(function: Function) -> Function:
+    """As `jit`, for code that many threads run. It cannot allocate, and so they share no reference counts."""
+    return _compile(function, nogil=True, _nrt=False)
+
+
+def jit_sum(function: Function) -> Function:
+    """As `jit_kernel`, but sums may be reordered so that they vectorise."""
+    return _compile(function, nogil=True, _nrt=False, fastmath={"reassoc", "contract"})

@@ -1,0 +1,35 @@
+"""Expectations of Pauli sums. All strings that flip the same qubits share one pass over the state."""
+
+import numpy as np
+
+from ketserve.operators import Observable
+from ketserve_kernels.backend import STRIP_BITS, PauliGroups, State
+from ketserve_kernels.jit import Floats, Ints
+
+
+def pauli_expectation(state: State, size_bits: int, address_bits: Ints, observable: Observable) -> complex:
+    flips, signs = (
+        np.bitwise_or.reduce((masks[:, None] >> np.arange(len(address_bits)) & 1) << address_bits, axis=1)
+        for masks in (observable.x_masks, observable.z_masks)
+    )
+
+    def total(coefficients: Floats) -> float:
+        used = np.flatnonzero(coefficients)
+        return state.sum_paulis(size_bits, _group(flips[used], signs[used], coefficients[used])) if len(used) else 0.0
+
+    return complex(total(observable.coefficients.real), total(observable.coefficients.imag))
+
+
+def _group(flips: Ints, signs: Ints, coefficients: Floats) -> PauliGroups:
+    # A string is i^y X^flips Z^signs. A pair of amplitudes adds p + (-1)^y conj(p), with p as in PauliGroups.
+    num_y = np.bitwise_count(flips & signs).astype(np.int64)
+    weights = coefficients * np.where(flips, 2.0, 1.0) * np.where((num_y + 1) & 2, -1.0, 1.0)
+    top_bit = np.where(flips, np.frexp(flips)[1] - 1, 62).astype(np.int64)
+    below = (1 << top_bit) - 1
+    signs = signs & below | signs >> 1 & ~below
+
+    distinct, group = np.unique(flips, return_inverse=True)
+    run = 32 * group + 16 * (num_y & 1) + (signs >> STRIP_BITS & 15)
+    order = np.argsort(run, kind="stable")
+    starts = np.searchsorted(run[order], np.arange(32 * len(distinct) + 1))
+    return PauliGroups(distinct, starts, signs[order], weights[order])
