@@ -1,0 +1,1 @@
+"""The `ketserve` command, and the supervisor behind `serve`."""

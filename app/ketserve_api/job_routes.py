@@ -1,0 +1,102 @@
+"""The routes under /v1/jobs."""
+
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Path, Query, Request, Response
+from pydantic import BaseModel, ConfigDict, Field
+
+from ketserve.results import Job, JobPage, Status
+from ketserve_api import openapi
+from ketserve_api.admission import admit
+from ketserve_api.bodies import array_response, job_response, read_body, read_media_type
+from ketserve_api.dependencies import TheCaller
+from ketserve_api.settings import MAX_WAIT_S
+from ketserve_store.errors import Unavailable
+from ketserve_store.jobs import StoredJob
+
+router = APIRouter(prefix="/v1/jobs", tags=["jobs"], responses=openapi.problems(401, 403, 422, 503))
+
+JobId = Annotated[str, Path(alias="id", description="The job's `id`.")]
+
+
+class WaitQuery(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    wait: float = Field(0, ge=0, le=MAX_WAIT_S, description="Seconds to wait for the job to end before answering.")
+
+
+class SubmitQuery(WaitQuery):
+    shots: int | None = Field(None, ge=1, description="For an OpenQASM body: how many shots to count. Default: 1024.")
+    seed: int | None = Field(None, ge=0, description="For an OpenQASM body: the seed.")
+
+
+class ListQuery(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    limit: int = Field(100, ge=1, le=1000, description="The most jobs to return.")
+    cursor: str | None = Field(None, pattern=r"^[0-9]{1,15}$", description="The `next` of the page before.")
+    status: Status | None = Field(None, description="Only jobs with this status.")
+
+
+@router.post(
+    "",
+    response_model=Job,
+    responses=openapi.SUBMITTED | openapi.problems(404, 409, 413, 415),
+    openapi_extra=openapi.JOB_REQUEST_BODY,
+)
+async def submit_job(
+    request: Request,
+    caller: TheCaller,
+    query: Annotated[SubmitQuery, Query()],
+    idempotency_key: Annotated[
+        str | None,
+        Header(min_length=1, max_length=255, description="A repeat with this key and body returns the first job."),
+    ] = None,
+) -> Response:
+    """Checks a job and queues it. The body is a job as JSON, or an OpenQASM file as it is."""
+    media_type = read_media_type(request)
+    body = await read_body(request, caller.limits.max_body_bytes)
+    submission = await admit(body, media_type, query.shots, query.seed, caller.limits)
+    job = StoredJob(await caller.store.submit(caller.owner, submission, idempotency_key), None)
+    del body, submission  # A wait should not hold on to a large request.
+    if job.summary.is_finished:
+        job = await caller.store.get(caller.owner, job.summary.id)
+    elif query.wait:
+        # The job is accepted by now, and a 503 would invite the caller to submit it again.
+        with suppress(Unavailable):
+            job = await caller.store.get(caller.owner, job.summary.id, query.wait)
+    return job_response(job, 200 if job.summary.is_finished else 202, {"Location": f"/v1/jobs/{job.summary.id}"})
+
+
+@router.get("", responses=openapi.A_PAGE)
+async def list_jobs(caller: TheCaller, query: Annotated[ListQuery, Query()]) -> JobPage:
+    """Your jobs, newest first, without their results."""
+    return await caller.store.list_jobs(caller.owner, limit=query.limit, cursor=query.cursor, status=query.status)
+
+
+@router.get("/{id}", response_model=Job, responses=openapi.A_JOB | openapi.problems(404))
+async def get_job(caller: TheCaller, job_id: JobId, query: Annotated[WaitQuery, Query()]) -> Response:
+    """The job, with its results once it has completed."""
+    return job_response(await caller.store.get(caller.owner, job_id, query.wait))
+
+
+@router.get("/{id}/results/{name}", response_class=Response, responses=openapi.AN_ARRAY | openapi.problems(404, 409))
+async def download_result(
+    caller: TheCaller, job_id: JobId, name: Annotated[str, Path(description="The output's name.")]
+) -> Response:
+    """One array output of a completed job, as a NumPy `.npy` file."""
+    return array_response(await caller.store.get_array(caller.owner, job_id, name), name)
+
+
+@router.post("/{id}/cancel", response_model=Job, responses=openapi.A_JOB | openapi.problems(404))
+async def cancel_job(caller: TheCaller, job_id: JobId) -> Response:
+    """Stops a queued or running job, and returns it in its final status, which may be `completed`."""
+    await caller.store.cancel(caller.owner, job_id)
+    return job_response(await caller.store.get(caller.owner, job_id))
+
+
+@router.delete("/{id}", status_code=204, response_description="The job is gone.", responses=openapi.problems(404))
+async def delete_job(caller: TheCaller, job_id: JobId) -> None:
+    """Cancels the job, then removes it, its results and its idempotency key."""
+    await caller.store.delete(caller.owner, job_id)

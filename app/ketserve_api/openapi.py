@@ -1,0 +1,160 @@
+"""The parts of the OpenAPI document that FastAPI cannot derive, since routes read and write their own bodies."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.routing import APIRoute
+from pydantic import TypeAdapter
+from starlette.routing import BaseRoute
+
+from ketserve import __version__
+from ketserve.ops import describe_ops
+from ketserve.results import Job, Problem
+from ketserve.schema import JobRequest
+from ketserve_api.admission import JSON_TYPE, QASM_TYPE
+from ketserve_api.bodies import NPY_TYPE
+from ketserve_api.problems import MEDIA_TYPE, problem
+from ketserve_api.settings import ServiceLimits
+from ketserve_store.errors import no_such_job, no_worker
+
+Responses = dict[int | str, dict[str, Any]]
+
+DESCRIPTION = """\
+Post a quantum circuit, and get back probabilities, amplitudes, counts, samples or expectation values.
+
+Qubit 0 is the least significant bit of a state index, and bitstrings print the most significant bit first, as in
+Qiskit. A complex number is `[re, im]`. Unknown fields are refused. Errors are `application/problem+json`.
+"""
+
+_SCHEMAS = "#/components/schemas/"
+_JOB_ID = "5f0c3a52e8d14b7f9a61c2d7b04e8f13"
+_QUEUED = {
+    "id": _JOB_ID,
+    "name": None,
+    "status": "queued",
+    "progress": 0.0,
+    "seed": 8731,
+    "num_qubits": 2,
+    "registers": None,
+    "created_at": "2027-01-02T09:00:00.000000Z",
+    "started_at": None,
+    "finished_at": None,
+    "expires_at": None,
+    "backend": None,
+    "timings": {"queue_s": None, "run_s": None},
+    "error": None,
+}
+_COMPLETED = _QUEUED | {
+    "status": "completed",
+    "progress": 1.0,
+    "started_at": "2027-01-02T09:00:00.001000Z",
+    "finished_at": "2027-01-02T09:00:00.003000Z",
+    "expires_at": "2027-01-03T09:00:00.003000Z",
+    "backend": {"device": "cuda", "name": "NVIDIA H100", "precision": "double", "method": "statevector"},
+    "timings": {"queue_s": 0.001, "run_s": 0.002},
+}
+_RESULTS = {
+    "p": {"value": [0.5, 0, 0, 0.5], "url": f"/v1/jobs/{_JOB_ID}/results/p", "shape": [4], "dtype": "float64"},
+    "energy": {"value": 0.5},
+}
+_WORKER = {
+    "id": "node1-cuda0",
+    "device": "cuda",
+    "name": "NVIDIA H100",
+    "memory_bytes": 84_000_000_000,
+    "free_bytes": 84_000_000_000,
+    "max_qubits": {"single": 33, "double": 32},
+    "pending_jobs": 0,
+}
+_BELL_QASM = """\
+OPENQASM 2.0;
+include "qelib1.inc";
+qreg q[2];
+creg c[2];
+h q[0];
+cx q[0], q[1];
+measure q -> c;
+"""
+_PROBLEMS = {
+    401: ("A missing or unknown key.", "invalid_key", "The API key is not one of this service's keys."),
+    403: ("A foreign Host or Origin, on a service with no keys.", "foreign_host", "Host 'a.example' is not loopback."),
+    404: ("Unknown, expired or someone else's.", no_such_job().code, no_such_job().detail),
+    409: ("A reused Idempotency-Key, or no results yet.", "no_results", "The job's status is running."),
+    413: ("The body is over `max_body_bytes`.", "body_too_large", "The body has at least 200,000,000 bytes."),
+    415: ("The body is neither JSON nor OpenQASM.", "unsupported_media_type", "Content-Type is 'text/xml'."),
+    422: ("Invalid, or too large for every worker.", "invalid_request", "circuit.ops[1].op: unknown op 'hadamard'."),
+    503: ("No Redis, no worker or no room now. See Retry-After.", no_worker().code, no_worker().detail),
+}
+
+
+def _json(description: str, example: object) -> dict[str, Any]:
+    return {"description": description, "content": {JSON_TYPE: {"example": example}}}
+
+
+def _header(name: str, description: str) -> dict[str, Any]:
+    return {"headers": {name: {"description": description, "schema": {"type": "string"}}}}
+
+
+_LOCATION = _header("Location", "The job's path.")
+A_JOB: Responses = {200: _json("The job.", _COMPLETED | {"results": _RESULTS})}
+SUBMITTED: Responses = {
+    200: A_JOB[200] | _LOCATION | {"description": "The job has ended."},
+    202: _json("The job is queued or running.", _QUEUED | {"results": None}) | _LOCATION | {"model": Job},
+}
+A_PAGE: Responses = {200: _json("One page of jobs.", {"items": [_COMPLETED], "next": "41"})}
+AN_ARRAY: Responses = {
+    200: {"description": "A `.npy` file.", "content": {NPY_TYPE: {"schema": {"type": "string", "format": "binary"}}}}
+}
+THE_INFO: Responses = {
+    200: _json(
+        "The service.",
+        {"version": __version__, "workers": [_WORKER], "limits": asdict(ServiceLimits()), "ops": describe_ops()[:2]},
+    )
+}
+HEALTHY: Responses = {200: _json("All is well.", {"status": "ok"})}
+JOB_REQUEST_BODY = {
+    "requestBody": {
+        "required": True,
+        "content": {
+            JSON_TYPE: {"schema": {"$ref": f"{_SCHEMAS}JobRequest"}},
+            QASM_TYPE: {"schema": {"type": "string"}, "example": _BELL_QASM},
+        },
+    }
+}
+
+
+def problems(*statuses: int) -> Responses:
+    responses: Responses = {}
+    for status in statuses:
+        description, code, detail = _PROBLEMS[status]
+        content = {"schema": {"$ref": f"{_SCHEMAS}Problem"}, "example": problem(status, code, detail).model_dump()}
+        responses[status] = {"description": description, "content": {MEDIA_TYPE: content}}
+        if status == 503:
+            responses[status] |= _header("Retry-After", "Seconds to wait before trying again.")
+    return responses
+
+
+def complete_document(app: FastAPI, routes: Sequence[BaseRoute]) -> None:
+    derive = app.openapi
+
+    def document() -> dict[str, Any]:
+        derived = derive()
+        for shape in (JobRequest, Problem):
+            schema = TypeAdapter(shape).json_schema(ref_template=_SCHEMAS + "{model}")
+            derived["components"]["schemas"] |= schema.pop("$defs", {}) | {shape.__name__: schema}
+        for route in routes:
+            if isinstance(route, APIRoute):
+                _restore_examples(route, derived["paths"][route.path])
+        return derived
+
+    app.openapi = document  # type: ignore[method-assign]  # FastAPI's documented way to extend it.
+
+
+def _restore_examples(route: APIRoute, operations: dict[str, Any]) -> None:
+    """FastAPI drops every null from the document, which leaves examples without their required fields."""
+    for method in route.methods or ():
+        for status, response in route.responses.items():
+            for media_type, content in response["content"].items():
+                operations[method.lower()]["responses"][str(status)]["content"][media_type] |= content

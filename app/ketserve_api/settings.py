@@ -1,0 +1,31 @@
+"""What an operator can set. The command line imports this to build its help, so it loads no web library."""
+
+import ipaddress
+from dataclasses import dataclass, field
+
+from ketserve.limits import Limits
+
+MAX_WAIT_S = 60
+_DAY_S = 86_400
+
+
+@dataclass(frozen=True)
+class ServiceLimits(Limits):
+    max_timeout_s: int = _DAY_S
+    """The longest running time, which is also the default `timeout_s`."""
+    max_queue_s: int = _DAY_S
+    retention_s: int = _DAY_S
+
+
+@dataclass(frozen=True)
+class ApiSettings:
+    redis_url: str = field(repr=False)
+    api_keys: tuple[str, ...] = field(default=(), repr=False)
+    limits: ServiceLimits = field(default_factory=ServiceLimits)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

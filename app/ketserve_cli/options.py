@@ -1,0 +1,100 @@
+"""Options that several commands share. Every option is also a KETSERVE_* variable."""
+
+import logging
+import os
+import re
+from collections.abc import Callable
+from dataclasses import fields
+from functools import reduce
+from typing import Any
+
+import click
+
+from ketserve_api.settings import ServiceLimits
+
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+API_KEYS_VARIABLE = "KETSERVE_API_KEYS"
+
+
+def variable_name(option_name: str) -> str:
+    return "KETSERVE_" + option_name.removeprefix("--").replace("-", "_").upper()
+
+
+def option(flag: str, *names: str, **settings: Any) -> Decorator:
+    return click.option(flag, *names, envvar=variable_name(flag), show_envvar=True, show_default=True, **settings)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    return lambda command: reduce(lambda decorated, decorator: decorator(decorated), reversed(decorators), command)
+
+
+def read_api_keys() -> tuple[str, ...]:
+    """Keys have no option, because every user of a machine can read a process's arguments."""
+    return tuple(filter(None, map(str.strip, os.environ.get(API_KEYS_VARIABLE, "").split(","))))
+
+
+def _byte_size(text: str) -> int:
+    from pydantic import ByteSize, TypeAdapter, ValidationError
+
+    try:
+        return int(TypeAdapter(ByteSize).validate_python(text))
+    except ValidationError:
+        raise ValueError(f"{text!r} is not a size such as 8GiB or 500MB.") from None
+
+
+def _worker_id(text: str) -> str:
+    if not re.fullmatch(r"[\w.-]{1,200}", text, re.ASCII):
+        raise ValueError(f"{text!r} is not an id: use letters, digits, '.', '_' and '-'.")
+    return text
+
+
+def _redis_url(text: str) -> str:
+    if not text.startswith(("redis://", "rediss://", "unix://")):
+        raise click.BadParameter("it must start with redis://, rediss:// or unix://.")  # It may hold a password.
+    return text
+
+
+def _start_logging(context: click.Context, parameter: click.Parameter, level: str) -> str:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    for package in ("ketserve_api", "ketserve_cli", "ketserve_kernels", "ketserve_store", "ketserve_worker"):
+        logging.getLogger(package).setLevel(level.upper())
+    return level
+
+
+def redis_url(*, required: bool, help: str) -> Decorator:
+    return option("--redis-url", type=_redis_url, metavar="URL", required=required, help=help)
+
+
+address = together(
+    option("--host", default="127.0.0.1", help=f"The address to listen on. All but loopback need {API_KEYS_VARIABLE}."),
+    option("--port", type=click.IntRange(0, 65535), default=8000, help="The port to listen on. 0 takes a free one."),
+)
+device = option(
+    "--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", help="auto takes a GPU if one works."
+)
+memory_limit = option(
+    "--memory-limit", type=_byte_size, metavar="SIZE", help="The most memory that a worker may use, such as 8GiB."
+)
+worker_id = option(
+    "--worker-id", type=_worker_id, metavar="ID", help="Names the worker's queue. Default: the host and the device."
+)
+drain = option(
+    "--drain-s",
+    type=click.FloatRange(0),
+    default=5.0,
+    help="Seconds that a running job gets after SIGTERM, before it goes back to the queue.",
+)
+log_level = option(
+    "--log-level",
+    type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+    default="info",
+    callback=_start_logging,
+    help="How much to log, to standard error.",
+)
+limits = together(
+    *(
+        option(f"--{limit.name.replace('_', '-')}", type=click.IntRange(1), metavar="N", default=limit.default)
+        for limit in fields(ServiceLimits)
+    )
+)

@@ -1,0 +1,43 @@
+"""Why the store could not do as asked."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from redis.exceptions import OutOfMemoryError, RedisError
+
+from ketserve.errors import KetserveError
+
+
+class Unavailable(KetserveError):
+    """No Redis, no worker or no room now. The same call may succeed later."""
+
+
+class StorageFull(Unavailable):
+    """Redis has reached its memory limit."""
+
+
+class NotFound(KetserveError):
+    """Unknown, expired or someone else's."""
+
+
+class Conflict(KetserveError):
+    """The call contradicts what is stored."""
+
+
+def no_worker() -> Unavailable:
+    return Unavailable("no_worker", "No worker is ready. One may be starting, so try again shortly.")
+
+
+def no_such_job() -> NotFound:
+    return NotFound("job_not_found", "There is no such job. It may have expired or been deleted.")
+
+
+@contextmanager
+def translating_redis_errors() -> Iterator[None]:
+    """Redis's own messages name hosts and paths, so callers get ours and only logs get the cause."""
+    try:
+        yield
+    except OutOfMemoryError as error:
+        raise StorageFull("storage_full", "The result store is full. Delete finished jobs, or try later.") from error
+    except RedisError as error:
+        raise Unavailable("no_redis", "Redis is not available. Try again shortly.") from error

@@ -1,0 +1,183 @@
+"""The API's side of the store: submit, read, wait, list, cancel and delete."""
+
+import asyncio
+import hashlib
+import json
+import logging
+import time
+import uuid
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+from redis.asyncio import BlockingConnectionPool, Redis
+
+from ketserve.errors import InvalidRequest
+from ketserve.results import JobPage, JobSummary, Status, WorkerInfo
+from ketserve.sizing import job_bytes, max_qubits
+from ketserve_store.errors import Conflict, NotFound, Unavailable, no_such_job, no_worker, translating_redis_errors
+from ketserve_store.records import RESULTS_BLOB, JobRecord, Manifest, Submission, array_blob
+from ketserve_store.scripts import LEASE_S, SOCKET_TIMEOUT_S, script_source
+from ketserve_store.waiters import Waiters
+
+log = logging.getLogger(__name__)
+
+_CONNECTIONS = 32
+_POLL_S = 2
+_REAP_EVERY_S = 1
+_EXPIRE_AT_ONCE = 500
+
+
+@dataclass(frozen=True)
+class Blob:
+    """Stored bytes. The pieces after the first are fetched as they are read."""
+
+    size_bytes: int
+    first: bytes
+    rest: AsyncIterator[bytes]
+
+
+class StoredJob(NamedTuple):
+    summary: JobSummary
+    results: Blob | None
+
+
+class JobStore:
+    def __init__(self, redis_url: str, *, retention_s: float, max_queue_s: float) -> None:
+        # A blocking pool makes a burst of requests queue for connections instead of failing.
+        pool = BlockingConnectionPool.from_url(
+            redis_url, max_connections=_CONNECTIONS, timeout=SOCKET_TIMEOUT_S, socket_timeout=SOCKET_TIMEOUT_S
+        )
+        self._redis = Redis.from_pool(pool)
+        self._script = cache(lambda function: self._redis.register_script(script_source(function)))
+        self._waiters = Waiters(self._redis)
+        self._lifetimes = {"retention_s": str(retention_s), "max_queue_s": str(max_queue_s)}
+        self._is_closing = False
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Keeps the subscription and the reaper going."""
+        async with self._redis, asyncio.TaskGroup() as group:
+            tasks = [group.create_task(self._waiters.listen()), group.create_task(self._reap_forever())]
+            yield
+            for task in tasks:
+                task.cancel()
+
+    def end_waits(self) -> None:
+        """Makes every wait return the job as it stands, so that a shutdown need not outlast them."""
+        self._is_closing = True
+        self._waiters.wake_all()
+
+    async def submit(self, owner: str, submission: Submission, idempotency_key: str | None) -> JobSummary:
+        described = submission.description
+        needed = job_bytes(described.num_qubits, described.precision)
+        fields = self._lifetimes | {
+            "id": uuid.uuid4().hex,
+            "owner": owner,
+            "description": described.model_dump_json(),
+            "memory_bytes": str(needed),
+        }
+        if idempotency_key is not None:
+            fields["idempotency"] = hashlib.sha256(idempotency_key.encode()).hexdigest()
+            fields["fingerprint"] = submission.fingerprint
+        outcome, value = await self._call("submit", json.dumps(fields), submission.request)
+        if outcome == b"conflict":
+            raise Conflict(
+                "idempotency_conflict",
+                f"This Idempotency-Key belongs to job {value.decode()}, whose request was different. Use a new key.",
+            )
+        if outcome == b"no_worker":
+            raise no_worker()
+        if outcome == b"too_large":
+            raise InvalidRequest(
+                "too_many_qubits",
+                f"circuit: {described.num_qubits} qubits in {described.precision} precision need {needed:,} bytes, "
+                f"and the largest worker has {value:,}. That holds {max_qubits(value, 'double')} qubits in double "
+                f'precision, or {max_qubits(value, "single")} with "precision": "single".',
+            )
+        return JobRecord.decode(value).summary()
+
+    async def get(self, owner: str, job_id: str, wait_s: float = 0) -> StoredJob:
+        """The job as soon as it has ended, or as it stands after `wait_s`."""
+        deadline = time.monotonic() + wait_s
+        with self._waiters.watch(job_id) as may_have_ended:
+            while True:
+                job = StoredJob(*await self._read(owner, job_id, RESULTS_BLOB))
+                remaining_s = deadline - time.monotonic()
+                if job.summary.is_finished or remaining_s <= 0 or self._is_closing:
+                    return job
+                # Redis does not resend a message that a broken connection lost, hence the polling.
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(min(remaining_s, _POLL_S)):
+                        await may_have_ended.wait()
+                may_have_ended.clear()
+
+    async def get_array(self, owner: str, job_id: str, output_name: str) -> Blob:
+        summary, array = await self._read(owner, job_id, array_blob(output_name))
+        if summary.status != "completed":
+            raise Conflict("no_results", f"The job's status is {summary.status}. Only a completed job has results.")
+        if array is None:
+            raise NotFound(
+                "result_not_found", f"The job has no array named {output_name!r}. Each array result gives its url."
+            )
+        return array
+
+    async def list_jobs(self, owner: str, *, limit: int, cursor: str | None, status: Status | None) -> JobPage:
+        stored = await self._call("list", owner, status or "all", cursor or "+inf", limit + 1)
+        records = [JobRecord.decode(job) for job in stored[:limit]]
+        following = str(records[-1].sequence) if len(stored) > limit else None
+        return JobPage(items=[record.summary() for record in records], next=following)
+
+    async def cancel(self, owner: str, job_id: str) -> None:
+        if not await self._call("cancel", owner, job_id):
+            raise no_such_job()
+
+    async def delete(self, owner: str, job_id: str) -> None:
+        if not await self._call("delete", owner, job_id):
+            raise no_such_job()
+
+    async def live_workers(self) -> list[WorkerInfo]:
+        return [
+            WorkerInfo.model_validate_json(info).model_copy(update={"pending_jobs": pending})
+            for info, pending in await self._call("list_workers")
+        ]
+
+    async def _read(self, owner: str, job_id: str, blob_name: str) -> tuple[JobSummary, Blob | None]:
+        found = await self._call("read", owner, job_id, blob_name)
+        if not found:
+            raise no_such_job()
+        record, stored_manifest, first_piece = found
+        summary = JobRecord.decode(record).summary()
+        if not stored_manifest:
+            return summary, None
+        manifest = Manifest.model_validate_json(stored_manifest)
+        return summary, Blob(manifest.size_bytes, first_piece, self._later_pieces(job_id, blob_name, manifest.pieces))
+
+    async def _later_pieces(self, job_id: str, blob_name: str, count: int) -> AsyncIterator[bytes]:
+        for number in range(1, count):
+            piece = await self._call("read_piece", job_id, blob_name, number)
+            if not piece:
+                raise no_such_job()
+            yield piece
+
+    async def _reap_forever(self) -> None:
+        reachable_since: float | None = time.monotonic()
+        while True:
+            await asyncio.sleep(_REAP_EVERY_S)
+            try:
+                while await self._call("expire_due", _EXPIRE_AT_ONCE) == _EXPIRE_AT_ONCE:
+                    pass
+                reachable_since = reachable_since or time.monotonic()
+                # Leases also run out while Redis is down, so workers get one lease's time to speak up again.
+                if time.monotonic() - reachable_since > LEASE_S and (moved := await self._call("rescue_jobs")):
+                    log.warning("Moved %d jobs away from workers that fell silent", moved)
+            except Unavailable as error:
+                if reachable_since:
+                    log.warning("Redis is not available: %s", error.__cause__)
+                reachable_since = None
+
+    async def _call(self, function: str, *arguments: str | bytes | int) -> Any:
+        with translating_redis_errors():
+            return await self._script(function)(args=arguments)

@@ -1,0 +1,81 @@
+-- Every Redis key, and the small steps that keep them consistent. Redis runs a script as one transaction.
+-- scripts.py puts FORMAT and FINISHED_CHANNEL in front of this file.
+
+local WORKERS = 'ketserve:workers'        -- set: every worker that is live or still has jobs
+local DUE = 'ketserve:due'                -- sorted set: when a queued job gives up, or a finished one expires
+
+local function job_key(id) return 'ketserve:job:' .. id end
+local function request_key(id) return 'ketserve:request:' .. id end
+local function results_key(id) return 'ketserve:results:' .. id end
+local function sequence_key(owner) return 'ketserve:sequence:' .. owner end
+local function index_key(owner, status) return 'ketserve:index:' .. owner .. ':' .. status end
+local function idempotency_key(owner, digest) return 'ketserve:idempotency:' .. owner .. ':' .. digest end
+local function worker_key(worker) return 'ketserve:worker:' .. worker end
+local function lease_key(worker) return 'ketserve:lease:' .. worker end
+
+-- RQ's own layout. An id stays in the intermediate list from the pop until its job ends.
+local function queue_key(worker) return 'rq:queue:' .. worker end
+local function intermediate_key(worker) return queue_key(worker) .. ':intermediate' end
+local function delivery_key(id) return 'rq:job:' .. id end
+
+-- Redis's clock is the only one, so machines that disagree about the time cannot reorder a job's history.
+local function now(plus_s)
+  local time = redis.call('TIME')
+  return string.format('%.6f', time[1] + time[2] / 1e6 + (plus_s or 0))
+end
+
+local function load_hash(key)
+  local flat = redis.call('HGETALL', key)
+  if #flat == 0 then return nil end
+  local fields = {}
+  for i = 1, #flat, 2 do fields[flat[i]] = flat[i + 1] end
+  return fields
+end
+
+local function load_job(id) return load_hash(job_key(id)) end
+
+local function load_owned_job(owner, id)
+  local job = load_job(id)
+  return job and job.owner == owner and job or nil
+end
+
+local function is_pending(job) return job.status == 'queued' or job.status == 'running' end
+
+local function update(job, fields)
+  for name, value in pairs(fields) do
+    job[name] = value
+    redis.call('HSET', job_key(job.id), name, value)
+  end
+end
+
+local function clear(job, ...)
+  for _, name in ipairs({...}) do job[name] = nil end
+  redis.call('HDEL', job_key(job.id), ...)
+end
+
+local function set_status(job, status)
+  if job.status then redis.call('ZREM', index_key(job.owner, job.status), job.id) end
+  redis.call('ZADD', index_key(job.owner, status), job.sequence, job.id)
+  update(job, {status = status})
+end
+
+local function enqueue(job, worker)
+  update(job, {worker = worker})
+  redis.call('HSET', delivery_key(job.id), 'data', '["run_job", null, [], {}]', 'origin', worker, 'status', 'queued')
+  redis.call('RPUSH', queue_key(worker), job.id)
+end
+
+local function dequeue(job)
+  if redis.call('LREM', intermediate_key(job.worker), 1, job.id) == 0 then
+    redis.call('LREM', queue_key(job.worker), 1, job.id)
+  end
+  redis.call('DEL', delivery_key(job.id))
+end
+
+local function pending_count(worker)
+  return redis.call('LLEN', queue_key(worker)) + redis.call('LLEN', intermediate_key(worker))
+end
+
+-- A blob is a file's bytes in numbered pieces, since one Redis value holds at most 512 MiB.
+local function piece_field(blob, number) return number .. ':' .. blob end
+local function manifest_field(blob) return 'manifest:' .. blob end

@@ -1,0 +1,62 @@
+"""One run of a job, and the reasons to abandon it."""
+
+import math
+import time
+
+from ketserve.errors import KetserveError
+from ketserve_store.workers import Claim
+
+
+class JobFailure(KetserveError):
+    """Ends the job as failed, with this code and detail."""
+
+
+class ClaimLapsed(Exception):
+    """The job was cancelled, deleted or given to another worker."""
+
+
+class DrainEnded(Exception):
+    """The worker is stopping and cannot wait for the job any longer."""
+
+
+class Shutdown:
+    """A request to stop. Plain attributes, because a signal handler must not take locks."""
+
+    def __init__(self) -> None:
+        self.deadline = math.inf
+
+    def request(self, within_s: float) -> None:
+        self.deadline = min(self.deadline, time.monotonic() + within_s)
+
+    def is_requested(self) -> bool:
+        return self.deadline < math.inf
+
+
+class Attempt:
+    def __init__(self, claim: Claim, shutdown: Shutdown) -> None:
+        self.claim = claim
+        self.started = time.monotonic()
+        self.deadline = self.started + claim.description.timeout_s
+        self.lapsed_at = math.inf
+        self._shutdown = shutdown
+
+    @property
+    def stop_due(self) -> float:
+        return min(self.lapsed_at, self.deadline, self._shutdown.deadline)
+
+    def raise_if_stopped(self) -> None:
+        """The simulator calls this between launches, so it reads only the clock."""
+        now = time.monotonic()
+        if now >= self.lapsed_at:
+            raise ClaimLapsed
+        if now >= self.deadline:
+            raise self.timeout_failure()
+        if now >= self._shutdown.deadline:
+            raise DrainEnded
+
+    def timeout_failure(self) -> JobFailure:
+        return JobFailure(
+            "timeout",
+            f"The job ran for longer than its limit of {self.claim.description.timeout_s:g} s. "
+            "Raise timeout_s, or shorten the circuit.",
+        )

@@ -1,0 +1,85 @@
+"""The thread that talks to Redis while the main one simulates."""
+
+import logging
+import math
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from ketserve.results import WorkerInfo
+from ketserve.sizing import job_bytes
+from ketserve_store.errors import Unavailable
+from ketserve_store.workers import WorkerStore
+from ketserve_worker.attempt import Attempt, Shutdown
+
+log = logging.getLogger(__name__)
+
+_TICK_S = 0.05
+_RENEW_EVERY_S = 2
+_OVERDUE_S = 120
+
+
+class Monitor:
+    """Renews the lease, notices a cancel, and ends the process if a job will not stop."""
+
+    def __init__(self, store: WorkerStore, info: WorkerInfo, shutdown: Shutdown) -> None:
+        self._store = store
+        self._info = info
+        self._shutdown = shutdown
+        self._attempt: Attempt | None = None
+        self._closed = threading.Event()
+        self._was_accepting = True
+        self._next_renewal = 0.0
+        self.was_replaced = False
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        thread = threading.Thread(target=self._run, name="monitor")
+        thread.start()
+        try:
+            yield
+        finally:
+            self._closed.set()
+            thread.join()
+            with suppress(Unavailable):
+                self._store.leave()
+
+    @contextmanager
+    def watching(self, attempt: Attempt) -> Iterator[None]:
+        self._attempt = attempt
+        try:
+            yield
+        finally:
+            self._attempt = None
+
+    def _run(self) -> None:
+        while not self._closed.wait(_TICK_S):
+            attempt = self._attempt
+            if attempt and time.monotonic() > attempt.stop_due + _OVERDUE_S:
+                self._abort(attempt)
+            with suppress(Unavailable):
+                self._renew_if_due(attempt)
+                if attempt and attempt.lapsed_at == math.inf and not self._store.holds(attempt.claim):
+                    attempt.lapsed_at = time.monotonic()
+
+    def _renew_if_due(self, attempt: Attempt | None) -> None:
+        accepting = not self._shutdown.is_requested()
+        if time.monotonic() < self._next_renewal and accepting == self._was_accepting:
+            return
+        held = job_bytes(attempt.claim.description.num_qubits, attempt.claim.description.precision) if attempt else 0
+        info = self._info.model_copy(update={"free_bytes": max(0, self._info.memory_bytes - held)})
+        if not self._store.renew(info, accepting=accepting):
+            self.was_replaced = True
+            self._shutdown.request(within_s=0)
+        self._was_accepting, self._next_renewal = accepting, time.monotonic() + _RENEW_EVERY_S
+
+    def _abort(self, attempt: Attempt) -> None:
+        """Only the end of its process stops a kernel that hangs."""
+        log.critical("Job %s did not stop within %d s, so this worker exits", attempt.claim.job_id, _OVERDUE_S)
+        if time.monotonic() > attempt.deadline:
+            failure = attempt.timeout_failure()
+            with suppress(Unavailable):
+                self._store.fail(attempt.claim, failure.code, failure.detail)
+        os._exit(os.EX_SOFTWARE)

@@ -1,0 +1,71 @@
+"""A worker's life: open the device, warm up, join, run jobs, drain."""
+
+import logging
+import signal
+import socket
+import time
+from dataclasses import dataclass
+from typing import Literal
+
+from ketserve.errors import KetserveError
+from ketserve.results import WorkerInfo
+from ketserve.sizing import AMPLITUDE_BYTES, job_bytes, max_qubits
+from ketserve_kernels import Backend, open_backend, warm_up
+from ketserve_store.delivery import deliver_jobs
+from ketserve_store.workers import WorkerStore
+from ketserve_worker.attempt import Shutdown
+from ketserve_worker.monitor import Monitor
+from ketserve_worker.runner import Runner, until_redis_answers
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class WorkerSettings:
+    redis_url: str
+    device: Literal["auto", "cpu", "cuda"]
+    device_index: int
+    worker_id: str | None
+    memory_limit: int | None
+    memory_share: float
+    drain_s: float
+
+
+def run_worker(settings: WorkerSettings) -> None:
+    """Returns after SIGTERM or SIGINT."""
+    backend = open_backend(settings.device, settings.device_index)
+    log.info("Loading the simulator for %s. The first start compiles it, which can take a minute", backend.name)
+    started = time.monotonic()
+    warm_up(backend)
+    info = _describe(backend, settings)
+
+    shutdown, store = Shutdown(), WorkerStore(settings.redis_url, info.id)
+    until_redis_answers(lambda: store.join(info), shutdown)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: shutdown.request(0 if shutdown.is_requested() else settings.drain_s))
+    log.info(
+        "Worker %s is ready after %.1f s, for up to %d qubits in double precision and %d in single",
+        *(info.id, time.monotonic() - started, info.max_qubits["double"], info.max_qubits["single"]),
+    )
+
+    monitor = Monitor(store, info, shutdown)
+    with monitor.running():
+        deliver_jobs(store, Runner(backend, info, store, monitor, shutdown).run_job, shutdown.is_requested)
+    if monitor.was_replaced:
+        raise KetserveError("worker_replaced", f"A newer worker took the id {info.id}. Give each its own --worker-id.")
+
+
+def _describe(backend: Backend, settings: WorkerSettings) -> WorkerInfo:
+    budget = int(backend.free_bytes() * settings.memory_share)
+    if settings.memory_limit is not None:
+        budget = min(budget, settings.memory_limit)
+    if budget < (least := job_bytes(1, "double")):
+        raise KetserveError("out_of_memory", f"A worker needs at least {least:,} bytes, and this one has {budget:,}.")
+    return WorkerInfo(
+        id=settings.worker_id or f"{socket.gethostname()}-{backend.device}{settings.device_index}",
+        device="cuda" if backend.device == "cuda" else "cpu",
+        name=backend.name,
+        memory_bytes=budget,
+        free_bytes=budget,
+        max_qubits={precision: max_qubits(budget, precision) for precision in AMPLITUDE_BYTES},
+    )
