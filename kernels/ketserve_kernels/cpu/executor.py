@@ -185,7 +185,9 @@ def _look_up(tile: Reals, base: int, place: int, command: Record, program: Progr
 
 
 @jit_inline
-def _run_command(tile: Reals, row: int, place: int, command: Record, program: Program, tables: Reals, spare: Reals) -> None:
+def _run_command(
+    tile: Reals, row: int, place: int, command: Record, program: Program, tables: Reals, spare: Reals
+) -> None:
     kind, free, lanes, numbers = command.kind, command.free, command.lanes, program.numbers
     base, first, second = _at(tile, row | command.fixed), _at(tile, command.first), _at(tile, command.second)
     if kind == ROTATE:
@@ -218,7 +220,15 @@ def _run_command(tile: Reals, row: int, place: int, command: Record, program: Pr
 
 @jit_kernel
 def run_tiles(
-    state: Reals, program: Program, tables: Reals, tile_mask: int, stored: int, tile: Reals, spare: Reals, start: int, stop: int
+    state: Reals,
+    program: Program,
+    tables: Reals,
+    tile_mask: int,
+    stored: int,
+    tile: Reals,
+    spare: Reals,
+    start: int,
+    stop: int,
 ) -> None:
     """Runs tiles `start` up to `stop`. Amplitudes from `stored` on are zero, and are not read."""
     commands, num_rows, row_addresses = program.commands, len(program.store_order), tile_mask & -_lanes(tile)

@@ -153,7 +153,9 @@ def _order_for_store(stage: Stage, shape: Shape, slots: Ints) -> tuple[Ints, Int
 
 
 @jit
-def _translate(stage: Stage, shape: Shape, commands: Records, terms: Records) -> tuple[int, Complexes, Ints, Ints, Ints]:
+def _translate(
+    stage: Stage, shape: Shape, commands: Records, terms: Records
+) -> tuple[int, Complexes, Ints, Ints, Ints]:
     lane_bits, instructions = shape.lane_bits, stage.instructions
     slots = np.empty(48, np.int64)
     for bit in range(len(slots)):
@@ -179,7 +181,13 @@ def _translate(stage: Stage, shape: Shape, commands: Records, terms: Records) ->
             while held & _bits_in_lanes(slots, lane_bits):
                 stuck = held & _bits_in_lanes(slots, lane_bits)
                 spare = stage.tile & ~held & ~_bits_in_lanes(slots, lane_bits)
-                _trade(commands[count], slots, lane_bits, lowest_bit(stuck), _needed_last(instructions[index:], spare, stage.keep))
+                _trade(
+                    commands[count],
+                    slots,
+                    lane_bits,
+                    lowest_bit(stuck),
+                    _needed_last(instructions[index:], spare, stage.keep),
+                )
                 count += 1
             group = move_bits(held, slots) >> lane_bits
             _set_group(commands[first_trade:count], group)
@@ -201,7 +209,9 @@ def _translate(stage: Stage, shape: Shape, commands: Records, terms: Records) ->
         command = commands[count]
         count += 1
         command.kind, command.start, command.stop, command.table = kind, start, num_terms, 2 * instruction.table
-        _set_controls(command, group, move_bits(instruction.controls, slots), move_bits(instruction.values, slots), lane_bits)
+        _set_controls(
+            command, group, move_bits(instruction.controls, slots), move_bits(instruction.values, slots), lane_bits
+        )
         if kind >= WIDE:
             command.offsets = num_offsets
             num_offsets += _write_offsets(command, operands, slots, lane_bits, offsets[num_offsets:])

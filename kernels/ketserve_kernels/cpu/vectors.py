@@ -27,7 +27,9 @@ class RowType(types.Type):  # type: ignore[misc]
 
 
 def _vector_type(dtype: Any) -> Any:
-    return ir.VectorType(ir.FloatType() if dtype.bitwidth == 32 else ir.DoubleType(), 8 * VECTOR_BYTES // dtype.bitwidth)
+    return ir.VectorType(
+        ir.FloatType() if dtype.bitwidth == 32 else ir.DoubleType(), 8 * VECTOR_BYTES // dtype.bitwidth
+    )
 
 
 register_model(RowType)(
@@ -67,7 +69,9 @@ class Emitter:
 
     def fma(self, x: Value, y: Value, z: Value) -> Value:
         name = f"llvm.fmuladd.v{self.lanes}{self.vector.element.intrinsic_name}"
-        function = cgutils.get_or_insert_function(self.builder.module, ir.FunctionType(self.vector, [self.vector] * 3), name)
+        function = cgutils.get_or_insert_function(
+            self.builder.module, ir.FunctionType(self.vector, [self.vector] * 3), name
+        )
         return self.builder.call(function, [x, y, z])
 
 
@@ -79,7 +83,9 @@ def _operation(gives_row: bool = True) -> Callable[[Callable[..., Any]], Callabl
             def unpack(kind: Any, value: Value) -> Value:
                 if isinstance(kind, RowType):
                     return builder.extract_value(value, 0), builder.extract_value(value, 1)
-                return context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
+                return (
+                    context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
+                )
 
             emitter = Emitter(builder, signature.args[0][0].dtype)
             values = map(unpack, signature.args[0], cgutils.unpack_tuple(builder, arguments[0]))
@@ -190,7 +196,8 @@ def lanes_where(out: Emitter, x: Parts, y: Parts, bit: Value, value: Value) -> P
                 builder.icmp_signed("==", value, value.type(known_value)),
             )
             real, imaginary = (
-                builder.select(matches, out.shuffle(x[part], y[part], order.__getitem__), result[part]) for part in (0, 1)
+                builder.select(matches, out.shuffle(x[part], y[part], order.__getitem__), result[part])
+                for part in (0, 1)
             )
             result = real, imaginary
     return result

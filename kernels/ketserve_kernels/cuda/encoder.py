@@ -107,7 +107,11 @@ def _put_wide(launch: Record, instruction: Record, operands: Records, tile: int)
 def _put_pair_gate(launch: Record, instruction: Record, operands: Records, tile_bits: int) -> None:
     first, second = launch.slots[instruction.first] - REGISTERS, launch.slots[instruction.second] - REGISTERS
     if not instruction.controls:
-        begin(launch, (OPCODES.exchange if instruction.kind == EXCHANGE else OPCODES.matrix_2) + (1 << first | 1 << second), 0)
+        begin(
+            launch,
+            (OPCODES.exchange if instruction.kind == EXCHANGE else OPCODES.matrix_2) + (1 << first | 1 << second),
+            0,
+        )
     else:
         if first + second > 1:  # The controlled form is rare, so it exists only for the first two registers.
             layout = launch.layout[:tile_bits].copy()

@@ -127,7 +127,10 @@ def _fuse(
 
     for index in range(start, stop):
         kind, controls, values = operators.kinds[index], operators.control_masks[index], operators.control_values[index]
-        targets, entries = operators.targets[starts[index] : starts[index + 1]], operators.data[operators.data_starts[index] :]
+        targets, entries = (
+            operators.targets[starts[index] : starts[index + 1]],
+            operators.data[operators.data_starts[index] :],
+        )
         support = controls
         for target in targets:
             support |= 1 << target
