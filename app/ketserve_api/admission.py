@@ -1,7 +1,10 @@
 """Turns a posted body into a job that is ready to store, or refuses it."""
 
+import gc
 import hashlib
 import secrets
+from collections.abc import Callable
+from functools import partial
 
 import anyio.to_process
 import anyio.to_thread
@@ -21,9 +24,19 @@ _OWN_PROCESS_BYTES = 1 << 20
 async def admit(body: bytes, media_type: str, shots: int | None, seed: int | None, limits: ServiceLimits) -> Submission:
     # Even a short body can expand into a long check, so none runs on the event loop. A thread will not do for a
     # long body, because the JSON parser holds the GIL from start to end.
-    elsewhere = anyio.to_process if len(body) > _OWN_PROCESS_BYTES else anyio.to_thread
-    submission: Submission = await elsewhere.run_sync(_check, body, media_type, shots, seed, limits)
-    return submission
+    check = partial(_check, body, media_type, shots, seed, limits)
+    if len(body) > _OWN_PROCESS_BYTES:
+        return await anyio.to_process.run_sync(_without_collector, check)
+    return await anyio.to_thread.run_sync(check)
+
+
+def _without_collector(check: Callable[[], Submission]) -> Submission:
+    """A million ops make no cycles, but looking for some takes a third of the check's time."""
+    gc.disable()
+    try:
+        return check()
+    finally:
+        gc.enable()
 
 
 def _check(body: bytes, media_type: str, shots: int | None, seed: int | None, limits: ServiceLimits) -> Submission:

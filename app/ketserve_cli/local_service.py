@@ -6,9 +6,10 @@ import os
 import socket
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 from typing import Literal
 
@@ -34,6 +35,7 @@ class LocalSettings:
     log_level: str
     api_keys: tuple[str, ...] = field(repr=False)
     redis_url: str | None = field(default=None, repr=False)
+    worker_id: str | None = None
     memory_limit: int | None = None
     limits: Mapping[str, int] = field(default_factory=dict)
 
@@ -45,14 +47,11 @@ class Placement:
     memory_share: float
 
 
-def place_workers(count: int | None, gpus: int) -> list[Placement]:
+def place_workers(name: str, count: int | None, gpus: int) -> list[Placement]:
     """Deals workers out to the GPUs. Those on one device split its memory, and CPU workers leave Redis its part."""
     indices = [number % (gpus or 1) for number in range(count or gpus or 1)]
     usable, sharers = 1 if gpus else 1 - redis_server.MEMORY_SHARE, Counter(indices)
-    return [
-        Placement(f"{socket.gethostname()}-{number}", index, usable / sharers[index])
-        for number, index in enumerate(indices)
-    ]
+    return [Placement(f"{name}-{number}", index, usable / sharers[index]) for number, index in enumerate(indices)]
 
 
 @contextmanager
@@ -65,10 +64,12 @@ def start_service(settings: LocalSettings, listener: socket.socket) -> Iterator[
         supervisor = stack.enter_context(Supervisor())
         if redis:
             supervisor.start(redis)
-        else:
-            log.info("Connecting to the Redis at %s", variable_name("redis_url"))
-        placements = place_workers(settings.workers, _count_gpus(settings.device))
-        supervisor.wait_until(lambda: _end_leases(redis_url, placements))
+        placements = place_workers(
+            settings.worker_id or socket.gethostname(), settings.workers, _count_gpus(settings.device)
+        )
+        # Our own Redis is silent only while it starts. The user's may be mistyped, so they hear each reason once.
+        report = cache(partial(log.debug if redis else log.warning, "Waiting for Redis: %s"))
+        supervisor.wait_until(lambda: _end_leases(redis_url, placements, report))
 
         shared = {"redis_url": redis_url, "log_level": settings.log_level}
         supervisor.start(_api_program(settings, shared, listener))
@@ -85,13 +86,14 @@ def _count_gpus(device: str) -> int:
     return cuda_device_count()
 
 
-def _end_leases(redis_url: str, placements: list[Placement]) -> bool:
+def _end_leases(redis_url: str, placements: list[Placement], report: Callable[[str], None]) -> bool:
     """After a crash, the last run's leases would pass for ready workers. False until Redis answers."""
     try:
         for placement in placements:
             with closing(WorkerStore(redis_url, placement.worker_id)) as store:
                 store.end_lease()
-    except Unavailable:
+    except Unavailable as error:
+        report(str(error.__cause__))
         return False
     return True
 

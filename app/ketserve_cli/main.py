@@ -3,6 +3,7 @@
 import signal
 import socket
 from contextlib import suppress
+from dataclasses import fields
 from pathlib import Path
 from typing import IO, Any, Literal
 
@@ -13,8 +14,6 @@ from ketserve_api.settings import ApiSettings, ServiceLimits
 from ketserve_cli import options
 from ketserve_cli.listening import check_address, listen, local_url
 from ketserve_cli.options import option
-
-DeviceChoice = Literal["auto", "cpu", "cuda"]
 
 
 class _Commands(click.Group):
@@ -41,23 +40,13 @@ def main() -> None:
 )
 @options.device
 @option("--workers", type=click.IntRange(1), help="How many workers to run. Default: one a GPU, or one on the CPU.")
+@options.worker_id("Names the workers ID-0, ID-1 and so on. Default: the host.")
 @options.memory_limit
 @options.drain
 @options.redis_url(required=False, help="Use this Redis instead of starting one.")
 @options.log_level
 @options.limits
-def serve(
-    host: str,
-    port: int,
-    data_dir: Path,
-    device: DeviceChoice,
-    workers: int | None,
-    memory_limit: int | None,
-    drain_s: float,
-    redis_url: str | None,
-    log_level: str,
-    **limits: int,
-) -> None:
+def serve(host: str, port: int, data_dir: Path, **others: Any) -> None:
     """Run Redis, the API and workers on this machine.
 
     Runs until SIGTERM or Ctrl-C, and restarts any part that dies. To require keys, set KETSERVE_API_KEYS to a
@@ -67,17 +56,8 @@ def serve(
 
     keys = options.read_api_keys()
     check_address(host, keys)
-    settings = LocalSettings(
-        data_dir=data_dir.expanduser(),
-        device=device,
-        workers=workers,
-        memory_limit=memory_limit,
-        drain_s=drain_s,
-        redis_url=redis_url,
-        api_keys=keys,
-        limits=limits,
-        log_level=log_level,
-    )
+    limits = {limit.name: others.pop(limit.name) for limit in fields(ServiceLimits)}
+    settings = LocalSettings(data_dir.expanduser(), api_keys=keys, limits=limits, **others)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), listen(host, port) as listener, start_service(settings, listener) as supervisor:
         click.echo(f"Ketserve is ready at {local_url(listener)}. Its API is described at /docs.")
@@ -108,7 +88,7 @@ def api(host: str, port: int, redis_url: str, listen_fd: int | None, log_level: 
 @options.redis_url(required=True, help="The Redis that the API uses too.")
 @options.device
 @option("--device-index", type=click.IntRange(0), default=0, help="Which GPU to use.")
-@options.worker_id
+@options.worker_id("Names the worker's queue. Default: the host and the device.")
 @options.memory_limit
 @option(
     "--memory-share",
@@ -142,7 +122,7 @@ def run(
     seed: int | None,
     as_json: bool,
     save_dir: Path | None,
-    device: DeviceChoice,
+    device: Literal["auto", "cpu", "cuda"],
 ) -> None:
     """Run one file and show its result.
 

@@ -66,6 +66,10 @@ def redis_url(*, required: bool, help: str) -> Decorator:
     return option("--redis-url", type=_redis_url, metavar="URL", required=required, help=help)
 
 
+def worker_id(help: str) -> Decorator:
+    return option("--worker-id", type=_worker_id, metavar="ID", help=help)
+
+
 address = together(
     option("--host", default="127.0.0.1", help=f"The address to listen on. All but loopback need {API_KEYS_VARIABLE}."),
     option("--port", type=click.IntRange(0, 65535), default=8000, help="The port to listen on. 0 takes a free one."),
@@ -75,9 +79,6 @@ device = option(
 )
 memory_limit = option(
     "--memory-limit", type=_byte_size, metavar="SIZE", help="The most memory that a worker may use, such as 8GiB."
-)
-worker_id = option(
-    "--worker-id", type=_worker_id, metavar="ID", help="Names the worker's queue. Default: the host and the device."
 )
 drain = option(
     "--drain-s",

@@ -1,5 +1,6 @@
 """A worker's life: open the device, warm up, join, run jobs, drain."""
 
+import gc
 import logging
 import signal
 import socket
@@ -37,6 +38,7 @@ def run_worker(settings: WorkerSettings) -> None:
     log.info("Loading the simulator for %s. The first start compiles it, which can take a minute", backend.name)
     started = time.monotonic()
     warm_up(backend)
+    gc.freeze()  # Otherwise a job can pay tens of milliseconds for a walk over the compiler's objects.
     info = _describe(backend, settings)
 
     shutdown, store = Shutdown(), WorkerStore(settings.redis_url, info.id)
