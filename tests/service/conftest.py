@@ -1,0 +1,78 @@
+import subprocess
+from contextlib import contextmanager, suppress
+
+import pytest
+import redis
+
+from ketserve_cli.redis_server import redis_program
+from tests.service.support import ScriptedWorker, eventually, open_api, worker_process
+
+
+class RedisProcess:
+    def __init__(self, program, url):
+        self.url = url
+        self._command = program.command
+        self._client = redis.Redis.from_url(url)
+        self.start()
+
+    def start(self):
+        self._process = subprocess.Popen(self._command)
+        eventually(self._answers, self._process)
+
+    def kill(self):
+        self._process.kill()
+        self._process.wait()
+
+    def _answers(self):
+        with suppress(redis.RedisError):
+            return self._client.ping()
+
+
+@contextmanager
+def running_redis(data_dir):
+    with redis_program(data_dir) as (program, url):
+        server = RedisProcess(program, url)
+        try:
+            yield server
+        finally:
+            server.kill()
+
+
+@pytest.fixture(scope="session")
+def live_api(tmp_path_factory):
+    """An API with a real CPU worker, shared by the tests that leave both as they found them."""
+    with (
+        running_redis(tmp_path_factory.mktemp("redis")) as server,
+        open_api(server.url) as api,
+        worker_process(api, server.url, "--memory-limit", "1GiB"),
+    ):
+        yield api
+
+
+@pytest.fixture
+def redis_server(tmp_path):
+    with running_redis(tmp_path / "redis") as server:
+        yield server
+
+
+@pytest.fixture
+def redis_url(redis_server):
+    return redis_server.url
+
+
+@pytest.fixture
+def stored(redis_url):
+    with redis.Redis.from_url(redis_url) as client:
+        yield client
+
+
+@pytest.fixture
+def api(redis_url):
+    """An API on an empty Redis, with no worker."""
+    with open_api(redis_url) as client:
+        yield client
+
+
+@pytest.fixture
+def scripted(redis_url):
+    return ScriptedWorker(redis_url)

@@ -1,0 +1,91 @@
+"""Which worker gets a job, and what becomes of it when that worker goes away."""
+
+import pytest
+
+from ketserve_store import jobs
+from ketserve_store.records import DeviceName
+from tests.service.support import ScriptedWorker, assert_problem, eventually, gate_on_each, read, submit
+
+LARGE_JOB = {"circuit": gate_on_each("h", [0], 28)}
+
+
+@pytest.fixture(autouse=True)
+def prompt_reaper(monkeypatch):
+    monkeypatch.setattr(jobs, "LEASE_S", 0)
+    monkeypatch.setattr(jobs, "_REAP_EVERY_S", 0.02)
+
+
+def test_a_job_goes_to_the_least_busy_worker_that_fits(api, redis_url):
+    cpu, gpu = ScriptedWorker(redis_url, "a"), ScriptedWorker(redis_url, "b", 8 << 30, "cuda")
+    tie, second, large, fourth = submit(api), submit(api), submit(api, LARGE_JOB), submit(api)
+
+    assert (gpu.queue(), cpu.queue()) == ([tie, large], [second, fourth])
+    assert [worker["pending_jobs"] for worker in api.get("/v1/info").json()["workers"]] == [2, 2]
+
+
+def test_a_draining_worker_keeps_its_job_but_gets_no_more(api, redis_url, scripted):
+    draining = ScriptedWorker(redis_url, "draining", 8 << 30)
+    submit(api, LARGE_JOB)
+    claim = draining.take()
+    draining.store.renew(draining.info, accepting=False)
+
+    assert_problem(api.post("/v1/jobs", json=LARGE_JOB), 503, "no_worker")
+    assert [submit(api), submit(api), submit(api)] == scripted.queue()
+    assert draining.complete(claim)
+
+
+def test_a_silent_workers_jobs_move_in_order_and_its_claim_lapses(api, redis_url, scripted):
+    ids = [submit(api) for _ in range(3)]
+    stale_claim = scripted.take()
+    other = ScriptedWorker(redis_url, "other")
+    scripted.store.end_lease()
+
+    assert eventually(other.queue) == ids
+    claim = other.take()
+    assert not scripted.complete(stale_claim) and other.complete(claim)
+    assert read(api, ids[0])["backend"]["name"] == "other"
+
+
+def test_with_nowhere_to_go_a_job_waits_queued_for_its_worker(api, redis_url, scripted):
+    job_id = submit(api)
+    scripted.take()
+    scripted.store.end_lease()
+    eventually(lambda: read(api, job_id)["status"] == "queued")
+
+    restarted = ScriptedWorker(redis_url)
+    assert restarted.complete(restarted.take())
+    assert read(api, job_id)["status"] == "completed"
+
+
+def test_two_crashes_fail_the_job_and_spare_the_next(api, redis_url, scripted):
+    poison, innocent = submit(api), submit(api)
+    assert scripted.take().job_id == poison
+    assert ScriptedWorker(redis_url).take().job_id == poison
+
+    third = ScriptedWorker(redis_url)
+    assert third.take() is None
+    assert read(api, poison)["error"]["code"] == "worker_crashed"
+    assert third.take().job_id == innocent
+
+
+def test_lost_replies_and_drains_are_no_crashes_and_keep_the_order(api, redis_url, scripted):
+    first, second = submit(api), submit(api)
+    assert scripted.pop() == first
+    claims = [scripted.take() for _ in range(3)]
+    assert [scripted.store.holds(claim) for claim in claims] == [False, False, True]
+
+    scripted.store.hand_back(claims[-1])
+    for _ in range(3):
+        restarted = ScriptedWorker(redis_url)
+        restarted.store.hand_back(restarted.take())
+    assert restarted.queue() == [first, second]
+
+
+def test_a_replaced_process_can_neither_claim_nor_end_its_successors_lease(api, redis_url, scripted):
+    job_id = submit(api)
+    ScriptedWorker(redis_url)
+
+    assert scripted.store.claim(job_id, DeviceName(device="cpu", name="old")) is None
+    assert not scripted.store.renew(scripted.info, accepting=True)
+    scripted.store.leave()
+    assert api.get("/readyz").status_code == 200

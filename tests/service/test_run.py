@@ -1,0 +1,149 @@
+"""`ketserve run`, and the command line as a whole."""
+
+import json
+import signal
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from ketserve_cli.main import main
+from tests.service.support import (
+    BELL,
+    BELL_JOB,
+    PATIENCE_S,
+    ROOT,
+    background,
+    eventually,
+    gate_on_each,
+    ketserve_command,
+    long_job,
+    read_manual,
+    serving,
+)
+
+EXAMPLES = ROOT / "examples"
+KEY = "a-test-key"
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("data"), KETSERVE_API_KEYS=KEY) as served:
+        served.api.headers["Authorization"] = f"Bearer {KEY}"
+        yield served.api
+
+
+@pytest.fixture
+def run(service):
+    def invoke(source, *arguments, key=KEY, url=str(service.base_url)):
+        text = source if isinstance(source, str) else json.dumps(source)
+        on_sigterm = signal.getsignal(signal.SIGTERM)
+        try:
+            variables = {"KETSERVE_API_KEY": key, "KETSERVE_URL": url}
+            return CliRunner().invoke(main, ["run", "-", *map(str, arguments)], text, variables, catch_exceptions=False)
+        finally:
+            signal.signal(signal.SIGTERM, on_sigterm)
+
+    return invoke
+
+
+def test_without_a_url_it_starts_a_private_service_and_cleans_up(tmp_path):
+    command = ketserve_command("run", EXAMPLES / "bell.json", TMPDIR=str(tmp_path), KETSERVE_DEVICE="cpu")
+    ended = subprocess.run(**command, capture_output=True, timeout=PATIENCE_S)
+
+    assert ended.returncode == 0, ended.stderr
+    assert "  [3]  0.500000  ####" in ended.stdout and ended.stdout.endswith("energy\n  0.5\n")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_examples_give_their_known_answers(run):
+    def results(name):
+        return json.loads(run((EXAMPLES / name).read_text(), "--json").stdout)["results"]
+
+    assert results("ghz.qasm")["counts"]["value"].keys() == {"0" * 12, "1" * 12}
+    assert results("grover.json")["success"]["value"] == pytest.approx([121 / 128])
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        gate_on_each("x", [1], 2),
+        {"circuit": gate_on_each("x", [1], 2), "seed": 1, "outputs": {"counts": {"type": "counts", "shots": 5}}},
+        "\ufeff" + json.dumps({"circuit": gate_on_each("x", [1], 2)}),
+        '\ufeffOPENQASM 2.0;\r\ninclude "qelib1.inc";\r\nqreg q[2];\r\nx q[1];',
+    ],
+    ids=["circuit", "job", "job with a BOM", "QASM"],
+)
+def test_shots_and_seed_apply_to_every_kind_of_file(run, source):
+    job = json.loads(run(source, "--shots", 30, "--seed", 4, "--json").stdout)
+    assert (job["seed"], job["results"]) == (4, {"counts": {"value": {"10": 30}}})
+
+
+def test_every_kind_of_result_is_shown_and_arrays_are_saved(run, tmp_path):
+    outputs = {
+        "counts": {"type": "counts", "shots": 1200},
+        "samples": {"type": "samples", "shots": 40, "qubits": [0, 1]},
+        "some": {"type": "amplitudes", "indices": [0, 1]},
+        "sparse": {"type": "probabilities", "qubits": list(range(8))},
+        "all": {"type": "amplitudes"},
+        "mean": {"type": "expectation", "complex": True, "observable": [{"coeff": [1, 2], "pauli": "Z0"}]},
+    }
+    shown = run({"circuit": gate_on_each("y", [0], 17), "outputs": outputs}, "--save-dir", tmp_path).stdout
+
+    bar = "#" * 40
+    assert f"counts\n  {1:017b}  1,200  {bar}\n" in shown
+    assert "samples\n" + "  01\n" * 32 + "  and 8 more" in shown
+    assert f"0.000000+1.000000j  {bar}\n" in shown
+    assert f"sparse\n  [1]  1.000000  {bar}\n  and 255 more" in shown
+    assert "too large to show" in shown and "mean\n  -1-2j\n" in shown
+    assert np.load(tmp_path / "all.npy")[1] == 1j
+
+
+@pytest.mark.parametrize(
+    ("source", "arguments", "status", "message"),
+    [
+        ('{"circuit": ', [], 1, "not valid JSON"),
+        ("OPENQASM 2.0;\nqreg q[1];\nfoo q;", [], 1, "line 3"),
+        (BELL_JOB, ["--shots", 5], 2, "--shots needs"),
+        (long_job(timeout_s=0.01), [], 1, "timeout_s"),
+    ],
+    ids=["JSON", "QASM", "usage", "failed job"],
+)
+def test_errors_go_to_standard_error_with_an_exit_status(run, source, arguments, status, message):
+    ended = run(source, *arguments)
+    assert (ended.exit_code, ended.stdout) == (status, "") and message in ended.stderr
+
+
+def test_a_wrong_key_and_a_dead_service(run):
+    assert "API key" in run(BELL, key="wrong").stderr
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        assert "Cannot reach" in run(BELL, url=f"http://127.0.0.1:{not_listening.getsockname()[1]}").stderr
+
+
+def test_an_interrupt_cancels_the_job(service, tmp_path):
+    (path := tmp_path / "long.json").write_text(json.dumps(long_job()))
+    with background(**ketserve_command("run", path, "--url", service.base_url, KETSERVE_API_KEY=KEY)) as process:
+        (job,) = eventually(lambda: service.get("/v1/jobs?status=running").json()["items"], process)
+        assert service.get(f"/v1/jobs/{job['id']}?wait=1").json()["status"] == "running"
+        process.terminate()
+        assert process.wait(PATIENCE_S) == 1
+    assert service.get(f"/v1/jobs/{job['id']}").json()["status"] == "cancelled"
+
+
+def test_every_option_is_a_variable_and_in_the_manual():
+    manual = read_manual()
+    for command in main.commands.values():
+        for option in (found for found in command.params if found.param_type_name == "option" and not found.hidden):
+            flag = option.opts[0]
+            assert option.envvar == "KETSERVE_" + flag[2:].replace("-", "_").upper()
+            assert f"`{flag}" in manual or f"`{option.name}`" in manual
+
+
+def test_help_loads_no_heavy_library():
+    probe = "import sys, ketserve_cli.main; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=True).stdout.split()
+    assert {"fastapi", "httpx", "numba", "numpy", "pydantic", "redis"}.isdisjoint(loaded)
