@@ -51,7 +51,8 @@ class CuStateVec:
 
     def run(self, gates: list[Gate], setting: int | None, windows: list[int]) -> tuple[float, NDArray[Any]]:
         item = ConfigItem(name=DENSE_FUSION_SIZE, value=(setting or 0,))
-        config = self._create("ConfigureSVUpdater", self._data_type, ctypes.byref(item), int(setting is not None))
+        items = (None, 0) if setting is None else (ctypes.byref(item), 1)
+        config = self._create("ConfigureSVUpdater", self._data_type, *items)
         updater = self._create("SVUpdaterCreate", config, None)
         for gate in gates:
             form, entries = _sparsest_form(gate.matrix)

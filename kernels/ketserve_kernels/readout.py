@@ -72,9 +72,10 @@ def _assign_to_chunks(chances: Floats, uniform: Floats) -> tuple[Ints, Ints, Flo
 
 @jit
 def indices_at(addresses: Ints, address_bits: Ints) -> Ints:
-    indices = np.zeros(len(addresses), np.int64)
-    for qubit in range(len(address_bits)):
-        bit = address_bits[qubit]
-        for shot in range(len(addresses)):
-            indices[shot] |= (addresses[shot] >> bit & 1) << qubit
+    indices = np.empty(len(addresses), np.int64)
+    for shot in range(len(addresses)):
+        index = 0
+        for qubit in range(len(address_bits)):
+            index |= (addresses[shot] >> address_bits[qubit] & 1) << qubit
+        indices[shot] = index
     return indices

@@ -34,7 +34,7 @@ INSTRUCTION = np.dtype(
 )
 
 OPERAND = np.dtype([("mask", np.int64), ("value", np.int64), ("factor", np.complex128)])
-"""As a term: a factor that counts where `address & mask == value`. No term reads a held bit, and the first reads none."""
+"""As a term: a factor that counts where `address & mask == value`. No mask has a held bit, and the first is 0."""
 
 
 class Shape(NamedTuple):

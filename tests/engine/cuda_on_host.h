@@ -33,7 +33,9 @@ inline double __longlong_as_double(long long bits) { return same_bits<double>(bi
 inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }
 inline int __ffsll(long long bits) { return __builtin_ffsll(bits); }
 inline int __clzll(long long bits) { return __builtin_clzll(bits); }
-inline unsigned long long __umul64hi(unsigned long long x, unsigned long long y) { return (unsigned __int128)x * y >> 64; }
+inline unsigned long long __umul64hi(unsigned long long x, unsigned long long y) {
+  return (unsigned __int128)x * y >> 64;
+}
 
 namespace host {
 constexpr int MOST_THREADS = 512, STACK_BYTES = 1 << 17;
@@ -74,7 +76,8 @@ void call(void (*kernel)(Parameters...), void** arguments, std::index_sequence<P
   kernel(*static_cast<Parameters*>(arguments[Places])...);
 }
 
-template <typename... Parameters> void launch(void (*kernel)(Parameters...), int blocks, int threads, void** arguments) {
+template <typename... Parameters>
+void launch(void (*kernel)(Parameters...), int blocks, int threads, void** arguments) {
   body = [=] { call(kernel, arguments, std::index_sequence_for<Parameters...>{}); };
   gridDim.x = blocks;
   for (blockIdx.x = 0; blockIdx.x < gridDim.x; blockIdx.x++) run_block(threads);
@@ -83,5 +86,7 @@ template <typename... Parameters> void launch(void (*kernel)(Parameters...), int
 
 inline void __syncthreads() { swapcontext(&host::contexts[threadIdx.x], &host::scheduler); }
 
-#define EXPORT(kernel) \
-  extern "C" void launch_##kernel(int blocks, int threads, void** arguments) { host::launch(kernel, blocks, threads, arguments); }
+#define EXPORT(kernel)                                                         \
+  extern "C" void launch_##kernel(int blocks, int threads, void** arguments) { \
+    host::launch(kernel, blocks, threads, arguments);                          \
+  }

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 from ketserve_kernels.bits import count_bits, count_subsets, deposit, next_subset
+from ketserve_kernels.cpu.denormals import FLUSH_DENORMALS, set_denormal_mode
 from ketserve_kernels.cpu.program import TRADE, Program
 from ketserve_kernels.cpu.vectors import (
     VECTOR_BYTES,
@@ -232,7 +233,7 @@ def run_tiles(
 ) -> None:
     """Runs tiles `start` up to `stop`. Amplitudes from `stored` on are zero, and are not read."""
     commands, num_rows, row_addresses = program.commands, len(program.store_order), tile_mask & -_lanes(tile)
-    row_bits = count_bits(row_addresses)
+    row_bits, callers_mode = count_bits(row_addresses), set_denormal_mode(FLUSH_DENORMALS)
     for number in range(start, stop):
         origin, offset = deposit(number, ~tile_mask), 0
         for row in range(num_rows):
@@ -258,3 +259,4 @@ def run_tiles(
         for row in range(num_rows):
             store_interleaved(state, 2 * (origin | offset), load(tile, _at(tile, program.store_order[row])))
             offset = next_subset(offset, row_addresses)
+    set_denormal_mode(callers_mode)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ketserve_kernels.bits import count_bits, deposit, fill_up, lowest_bit, move_bits
 from ketserve_kernels.jit import Complexes, Ints, Record, Records, jit, jit_helper
-from ketserve_kernels.stage import FLIP, LOOKUP, PHASE, ROTATE, WIDE, Shape, Stage
+from ketserve_kernels.stage import FLIP, PHASE, ROTATE, WIDE, Shape, Stage
 
 TRADE = 8
 """A kind of command beyond the stage's own: row bit `first` trades places with lane bit `second`."""

@@ -10,17 +10,19 @@ from typing import Any, TypeAlias
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.registry import cpu_target
+from numba.core.types.containers import StarArgTuple
 from numba.extending import intrinsic, models, register_model
 
 Row: TypeAlias = Any
 Value: TypeAlias = Any
 Parts: TypeAlias = tuple[Value, Value]
 
-VECTOR_BYTES = 64 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 32
+TRIPLE, _, FEATURES = cpu_target.target_context.codegen().magic_tuple()
+VECTOR_BYTES = 64 if "+avx512f" in FEATURES else 32
 INT32 = ir.IntType(32)
 
 
-class RowType(types.Type):  # type: ignore[misc]
+class RowType(types.Type):
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         super().__init__(f"Row({dtype})")
@@ -94,7 +96,7 @@ def _operation(gives_row: bool = True) -> Callable[[Callable[..., Any]], Callabl
 
         def define(_: Any, *kinds: Any) -> Any:
             result = RowType(kinds[0].dtype) if gives_row else types.void
-            return result(types.StarArgTuple.from_types(kinds)), generate
+            return result(StarArgTuple.from_types(kinds)), generate
 
         define.__name__ = define.__qualname__ = emit.__name__
         operation: Callable[..., Any] = intrinsic(define)

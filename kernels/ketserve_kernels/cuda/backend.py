@@ -138,8 +138,10 @@ class CudaState:
 
     def _launch(self, name: str, blocks: int, *arguments: Any) -> None:
         """Runs a kernel of passes.cu on the state and on whole numbers, host arrays or device memory."""
-        resident = [self._driver.upload(item) if isinstance(item, np.ndarray) else item for item in arguments]
-        values = [np.int64(getattr(item, "ptr", item)) for item in (self._buffer, *resident)]
+        resident: list[Any] = [
+            self._driver.upload(item) if isinstance(item, np.ndarray) else item for item in arguments
+        ]
+        values = [np.int64(item if isinstance(item, int) else item.ptr) for item in (self._buffer, *resident)]
         self._driver.launch(self._kernels.passes[name], blocks, 1 << STRIP_BITS, values, 0)
 
     def _fetch(self, result: NDArray[Any], name: str, blocks: int, *arguments: Any) -> NDArray[Any]:

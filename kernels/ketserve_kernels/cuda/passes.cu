@@ -40,7 +40,9 @@ KERNEL power_xor(Amplitude* state, i64 controls, i64 values, const i64* powers, 
   };
   const i64 origin = i64(blockIdx.x) * CHUNK + threadIdx.x;
   u64 shared_power = powers[threadIdx.x];
-  for (int byte = 2; byte < 5; byte++) shared_power = multiply(shared_power, powers[256 * byte + (origin >> 8 * byte & 255)]);
+  for (int byte = 2; byte < 5; byte++) {
+    shared_power = multiply(shared_power, powers[256 * byte + (origin >> 8 * byte & 255)]);
+  }
   for (i64 address = origin; address < origin + CHUNK; address += STRIP) {
     if ((address & controls) != values) continue;
     const u64 result = multiply(shared_power, powers[256 + (address >> 8 & 255)]);
@@ -121,7 +123,8 @@ KERNEL pick(const Amplitude* state, const i64* chunks, const i64* starts, const 
 }
 
 // Adds 16 runs of terms. After a Walsh-Hadamard transform over its strips, a thread needs one product for each term.
-INLINE double add_terms(double (&products)[STRIPS], i64 pair, const i64* starts, const i64* signs, const double* weights) {
+INLINE double add_terms(double (&products)[STRIPS], i64 pair, const i64* starts, const i64* signs,
+                        const double* weights) {
   if (starts[0] == starts[STRIPS]) return 0;
   UNROLL for (int bit = 1; bit < STRIPS; bit *= 2) {
     UNROLL for (int strip = 0; strip < STRIPS; strip++) {
@@ -155,7 +158,8 @@ KERNEL sum_paulis(const Amplitude* state, i64 size_bits, i64 first_group, i64 pa
       real[strip] = double(upper.re) * lower.re + double(upper.im) * lower.im;
       imaginary[strip] = double(upper.re) * lower.im - double(upper.im) * lower.re;
     }
-    total += add_terms(real, pair, starts, signs, weights) + add_terms(imaginary, pair, starts + STRIPS, signs, weights);
+    total += add_terms(real, pair, starts, signs, weights);
+    total += add_terms(imaginary, pair, starts + STRIPS, signs, weights);
   }
   total = sum_over_threads(total, STRIP - 1);
   if (threadIdx.x == 0) sums[blockIdx.x] = total;

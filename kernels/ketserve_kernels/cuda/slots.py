@@ -40,7 +40,7 @@ def layout_for(launch: Record, tile: int, held: int, lanes_first: int, upcoming:
         instruction = upcoming[index]
         if instruction.held != held or not left:
             break
-        if instruction.kind == MATRIX_2 or instruction.kind == EXCHANGE:  # noqa: SIM109
+        if instruction.kind in (MATRIX_2, EXCHANGE):
             pair = left & (1 << instruction.first | 1 << instruction.second)
             slot, left = _fill(layout, slot, pair), left & ~pair
     _fill(layout, slot, left)

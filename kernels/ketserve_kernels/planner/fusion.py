@@ -72,10 +72,10 @@ def _expand(gate: Complexes, kind: int, entries: Complexes, targets: Ints, suppo
 
 @jit_helper
 def _is_diagonal(matrix: Complexes, size: int) -> bool:
-    for index in range(size * size):
-        if index % (size + 1) and not is_zero(matrix[index]):
-            return False
-    return True
+    index = 0
+    while index < size * size and (index % (size + 1) == 0 or is_zero(matrix[index])):
+        index += 1
+    return index == size * size
 
 
 @jit_helper

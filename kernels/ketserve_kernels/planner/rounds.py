@@ -161,12 +161,12 @@ def _write_step(writer: Record, step: Record) -> None:
         _defer(writer, moved, moved, numbers[2])
     elif kind == EXCHANGE or (kind == MATRIX_2 and not step.controls):
         _absorb_phases(writer, step)
-    has_terms = kind == ROTATE or kind == FLIP  # noqa: SIM109
+    has_terms = kind in (ROTATE, FLIP)
     _flush(writer, moved, moved if has_terms else 0)
 
     instruction = _begin(writer, kind, step.controls, step.values)
     instruction.table = step.table
-    if kind == WIDE or kind == LOOKUP:  # noqa: SIM109
+    if kind in (WIDE, LOOKUP):
         for place in range(step.num_targets):
             _add_operand(writer, 1 << writer.positions[step.targets[place]], 1 if step.is_parity else 1 << place, 0j)
         return
