@@ -3,11 +3,11 @@
 import numpy as np
 
 from ketserve.operators import Operators
-from ketserve_kernels.backend import PowerXor
+from ketserve_kernels.backend import ADDRESS_BYTES, PowerXor
 from ketserve_kernels.bits import move_bits
 from ketserve_kernels.jit import Ints
 
-ADDRESS_BYTES, RESULT_BYTES = 5, 4
+RESULT_BYTES = 4
 
 
 def describe_power_xor(operators: Operators, index: int, address_bits: Ints) -> PowerXor:

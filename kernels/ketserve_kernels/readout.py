@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ketserve_kernels.backend import CHUNK_BITS, STRIP_BITS, Draws, Reduction, State
+from ketserve_kernels.backend import ADDRESS_BYTES, CHUNK_BITS, STRIP_BITS, Draws, Reduction, State
 from ketserve_kernels.bits import deposit, mask_of
 from ketserve_kernels.jit import Floats, Ints, jit
 
@@ -73,9 +73,13 @@ def _assign_to_chunks(chances: Floats, uniform: Floats) -> tuple[Ints, Ints, Flo
 @jit
 def indices_at(addresses: Ints, address_bits: Ints) -> Ints:
     indices = np.empty(len(addresses), np.int64)
+    by_byte = np.zeros((ADDRESS_BYTES, 256), np.int64)
+    for qubit in range(len(address_bits)):
+        for value in range(256):
+            by_byte[address_bits[qubit] >> 3, value] |= (value >> (address_bits[qubit] & 7) & 1) << qubit
     for shot in range(len(addresses)):
         index = 0
-        for qubit in range(len(address_bits)):
-            index |= (addresses[shot] >> address_bits[qubit] & 1) << qubit
+        for byte in range(ADDRESS_BYTES):
+            index |= by_byte[byte, addresses[shot] >> 8 * byte & 255]
         indices[shot] = index
     return indices

@@ -94,6 +94,26 @@ def _put_lookup(launch: Record, instruction: Record, operands: Records) -> None:
 
 
 @jit_helper
+def _is_parity(operands: Records) -> bool:
+    columns = 0
+    for index in range(len(operands)):
+        columns |= operands[index].value
+    return columns <= 1
+
+
+@jit_helper
+def _put_parity(launch: Record, instruction: Record, operands: Records) -> None:
+    mask = odd_registers = 0
+    for index in range(len(operands)):
+        mask |= move_bits(operands[index].mask, launch.slots)
+    for register in range(1 << launch.held_bits):
+        odd_registers |= (count_bits(register & mask >> REGISTERS) & 1) << register
+    begin(launch, OPCODES.parity, 0)
+    put_pair(launch, mask, odd_registers)
+    put_cell(launch, instruction.table)
+
+
+@jit_helper
 def _put_wide(launch: Record, instruction: Record, operands: Records, tile: int) -> None:
     layout, order = slots.wide_layout(launch, tile, operands)
     begin(launch, OPCODES.wide, len(operands))
@@ -151,6 +171,8 @@ def _put_instruction(launch: Record, instruction: Record, operands: Records, til
         _put_controls(launch, instruction, 0)
         for entry in range(4):
             put_constant(launch, operands[entry].factor)
+    elif kind == LOOKUP and _is_parity(operands) and not instruction.controls:
+        _put_parity(launch, instruction, operands)
     elif kind == LOOKUP:
         _put_lookup(launch, instruction, operands)
     elif kind == WIDE:

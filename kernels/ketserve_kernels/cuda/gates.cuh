@@ -85,3 +85,12 @@ INLINE void look_up(Held& held, Reader& reader, u32 place, u32 count, const Ampl
     held[i] = times(select(registers & 1u << i, table[index ^ combine<HELD_BITS>(columns, i)], {1, 0}), held[i]);
   }
 }
+
+// A look-up in a table of two, which is how every rotation about a wide Pauli string runs.
+INLINE void parity(Held& held, Reader& reader, u32 place, const Amplitude* __restrict__ tables) {
+  const auto [place_mask, odd_registers] = reader.pair();
+  const Amplitude* table = tables + reader.cell();
+  const int index = __popcll(place & place_mask) & 1;
+  const Amplitude even = table[index], odd = table[index ^ 1];
+  FOR_EACH_WHERE(i, 0, 0) held[i] = times(select(has_bit(odd_registers, i), odd, even), held[i]);
+}

@@ -17,6 +17,7 @@ class Opcodes(NamedTuple):
     matrix_2_where: int = 2
     wide: int = 3
     lookup: int = 4
+    parity: int = 5
     rotate: int = 8
     flip: int = 16
     matrix_1: int = 24

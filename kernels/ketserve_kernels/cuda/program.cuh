@@ -17,6 +17,7 @@ enum Opcode : u32 {
   MATRIX_2_WHERE,
   WIDE,
   LOOKUP,
+  PARITY,
   ROTATE = 8,
   FLIP = 16,
   MATRIX_1 = 24,

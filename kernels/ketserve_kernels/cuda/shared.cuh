@@ -46,8 +46,10 @@ INLINE void multiply_wide(Held& held, Reader& reader, u32 place, u32 num_targets
   __syncthreads();
 
   FOR_EACH_WHERE(i, 0, 0) held[i] = {0, 0};
-  KEEP_LOOP for (int inner = 0; inner < 1 << num_targets; inner++) {
-    const Band entries = matrix[inner];
+  Band next = matrix[0];  // Fetched one step ahead, so that the arithmetic hides the wait.
+  _Pragma("unroll 2") for (int inner = 0, last = (1 << num_targets) - 1; inner <= last; inner++) {
+    const Band entries = next;
+    next = matrix[(inner + 1) & last];
     UNROLL for (int column = 0; column < COLUMNS; column++) {
       const Amplitude input = inputs[(inner * COLUMNS + column) * column_threads];
       UNROLL for (int row = 0; row < 8; row++) {

@@ -74,6 +74,7 @@ extern "C" __global__ void __launch_bounds__(1 << THREAD_BITS, BLOCKS_PER_SM)
       case MATRIX_2_WHERE: mix<true, 3, 0, 1, 2, 3>(held, reader, place); break;
       case WIDE: multiply_wide(held, reader, place, count, shared_tile, tables); break;
       case LOOKUP: look_up(held, reader, place, count, tables); break;
+      case PARITY: parity(held, reader, place, tables); break;
       default: __builtin_unreachable();
     }
   }
