@@ -24,6 +24,11 @@ class _Commands(click.Group):
             raise click.ClickException(error.detail) from None
 
 
+def _interrupt_on_sigterm() -> None:
+    """Gives SIGTERM the same orderly way out as Ctrl-C."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
 @click.version_option(__version__)
 def main() -> None:
@@ -58,7 +63,7 @@ def serve(host: str, port: int, data_dir: Path, **others: Any) -> None:
     check_address(host, keys)
     limits = {limit.name: others.pop(limit.name) for limit in fields(ServiceLimits)}
     settings = LocalSettings(data_dir.expanduser(), api_keys=keys, limits=limits, **others)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _interrupt_on_sigterm()
     with suppress(KeyboardInterrupt), listen(host, port) as listener, start_service(settings, listener) as supervisor:
         click.echo(f"Ketserve is ready at {local_url(listener)}. Its API is described at /docs.")
         supervisor.keep_running()
@@ -80,6 +85,7 @@ def api(host: str, port: int, redis_url: str, listen_fd: int | None, log_level: 
     keys = options.read_api_keys()
     inherited = None if listen_fd is None else socket.socket(fileno=listen_fd)
     check_address(inherited.getsockname()[0] if inherited else host, keys)
+    _interrupt_on_sigterm()
     with suppress(KeyboardInterrupt):
         serve_api(ApiSettings(redis_url, keys, ServiceLimits(**limits)), inherited or listen(host, port))
 
@@ -135,7 +141,7 @@ def run(
     from ketserve_cli.job_files import read_job_file
 
     posting = read_job_file(file.read(), shots, seed)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _interrupt_on_sigterm()
     with running.connect(url) if url else running.private_service(device) as connection:
         answer = connection.run_job(posting)
         job = Job.model_validate_json(answer)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
+import anyio
 from redis.asyncio import BlockingConnectionPool, Redis
 
 from ketserve.errors import InvalidRequest
@@ -59,11 +60,12 @@ class JobStore:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Keeps the subscription and the reaper going."""
-        async with self._redis, asyncio.TaskGroup() as group:
-            tasks = [group.create_task(self._waiters.listen()), group.create_task(self._reap_forever())]
+        # On Python 3.11 redis-py can swallow a cancellation. Unlike asyncio, anyio repeats one until the task ends.
+        async with self._redis, anyio.create_task_group() as group:
+            group.start_soon(self._waiters.listen)
+            group.start_soon(self._reap_forever)
             yield
-            for task in tasks:
-                task.cancel()
+            group.cancel_scope.cancel()
 
     def end_waits(self) -> None:
         """Makes every wait return the job as it stands, so that a shutdown need not outlast them."""

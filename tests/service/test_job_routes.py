@@ -1,5 +1,6 @@
 """Submitting, waiting, listing, cancelling and deleting, with the worker's steps chosen by the test."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -52,6 +53,22 @@ def test_a_wait_polls_when_no_message_comes(api, scripted, monkeypatch):
         eventually(lambda: job_id in waiters._events)
         scripted.complete(scripted.take())
         assert answer.result(timeout=30).json()["status"] == "completed"
+
+
+def test_a_shutdown_survives_a_swallowed_cancellation(redis_url, monkeypatch):
+    cancellations = []
+
+    async def swallow_the_first(waiters):
+        for _ in range(2):
+            try:
+                await asyncio.sleep(10)
+            except asyncio.CancelledError as cancellation:
+                cancellations.append(cancellation)
+
+    monkeypatch.setattr(jobs.Waiters, "listen", swallow_the_first)
+    with open_api(redis_url) as api:
+        assert api.get("/healthz").is_success
+    assert len(cancellations) == 2
 
 
 def test_pages_stay_in_step_while_jobs_come_and_go(api, scripted):

@@ -9,11 +9,13 @@ import httpx
 import psutil
 import pytest
 
+from ketserve_cli.listening import local_url
 from ketserve_cli.local_service import place_workers
 from ketserve_cli.redis_server import find_redis_server
 from tests.service.support import (
     BELL_JOB,
     PATIENCE_S,
+    background,
     complete,
     eventually,
     ketserve_command,
@@ -106,6 +108,15 @@ def test_the_bundled_server_stands_in_for_a_missing_or_old_redis(tmp_path, monke
 @pytest.mark.parametrize("command", ["serve", "api"])
 def test_an_address_other_than_loopback_needs_keys(command, redis_url):
     assert "KETSERVE_API_KEYS" in refusal(command, "--host", "0.0.0.0", "--redis-url", redis_url)
+
+
+def test_the_api_runs_alone_until_sigterm(redis_url, scripted):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        command = ketserve_command("api", "--listen-fd", listener.fileno(), KETSERVE_REDIS_URL=redis_url)
+        with background(**command, pass_fds=[listener.fileno()]) as process:
+            assert httpx.get(f"{local_url(listener)}/readyz", timeout=PATIENCE_S, trust_env=False).is_success
+            process.terminate()
+            assert process.wait(PATIENCE_S) == 0
 
 
 def test_a_port_in_use(tmp_path):
