@@ -70,7 +70,7 @@ def compare(backend: Backend, num_qubits: int, precision: Precision, seed: int, 
             agrees &= difference <= LARGEST_DIFFERENCE[precision]
             ratios.append(theirs / ours)
             cells = name, len(gates), f"{1e3 * theirs:.1f}", setting or "default", f"{1e3 * ours:.1f}"
-            print("", *cells, f"{ratios[-1]:.2f}", f"{difference:.0e} |", sep=" | ", flush=True)
+            print(*(f"| {cell}" for cell in (*cells, f"{ratios[-1]:.2f}", f"{difference:.0e}")), "|", flush=True)
     mean, target = statistics.geometric_mean(ratios), TARGETS.get((backend.device, num_qubits, precision), 0)
     print(f"\nGeometric mean {mean:.2f}" + (f"; target {target}." if target else "."))
     if not agrees:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ketserve.errors import KetserveError
 from ketserve.operators import Precision
+from ketserve.results import Device
 from ketserve_kernels.jit import Complexes, Floats, Ints
 from ketserve_kernels.stage import Shape, Stage
 
@@ -111,8 +112,10 @@ class State(Protocol):
 
 
 class Backend(Protocol):
-    device: str
     name: str
+
+    @property
+    def device(self) -> Device: ...
 
     def free_bytes(self) -> int:
         """The memory that a job could use now, counting the idle buffer."""

@@ -65,7 +65,7 @@ def _describe(backend: Backend, settings: WorkerSettings) -> WorkerInfo:
         raise KetserveError("out_of_memory", f"A worker needs at least {least:,} bytes, and this one has {budget:,}.")
     return WorkerInfo(
         id=settings.worker_id or f"{socket.gethostname()}-{backend.device}{settings.device_index}",
-        device="cuda" if backend.device == "cuda" else "cpu",
+        device=backend.device,
         name=backend.name,
         memory_bytes=budget,
         free_bytes=budget,

@@ -1,7 +1,7 @@
 """The CPU back end."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,7 +35,7 @@ PASS_WORK = 16
 
 
 class CpuBackend:
-    device = "cpu"
+    device: Final = "cpu"
 
     def __init__(self) -> None:
         self.name = machine.processor_name()

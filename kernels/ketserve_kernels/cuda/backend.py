@@ -1,7 +1,7 @@
 """The CUDA back end."""
 
 from collections import deque
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,7 +35,7 @@ MANY_BLOCKS = 2048
 
 
 class CudaBackend:
-    device = "cuda"
+    device: Final = "cuda"
 
     def __init__(self, driver: Driver) -> None:
         self.name = driver.name
