@@ -10,7 +10,7 @@ import pytest
 from ketserve.results import Job
 from ketserve_worker.attempt import JobFailure
 from ketserve_worker.bitstrings import counts_json, read_bits, samples_json
-from ketserve_worker.encoding import encode_results
+from ketserve_worker.encoding import encode_value
 from tests.service.support import BELL, QASM_HEADER, complete, download, gate_on_each
 
 
@@ -86,6 +86,12 @@ def test_outputs_with_equal_shots_describe_the_same_shots(live_api):
     assert download(live_api, found["samples"]).tolist() == [[int(bit) for bit in bits[::-1]] for bits in samples]
 
 
+def test_outputs_keep_their_order_and_share_shots_wherever_they_stand(live_api):
+    few, many = ({"type": "samples", "shots": shots} for shots in (30, 40))
+    found = results(live_api, gate_on_each("h", range(4), 4), a=many, b=few, c={"type": "probabilities"}, d=many)
+    assert list(found) == ["a", "b", "c", "d"] and found["a"]["value"] == found["d"]["value"]
+
+
 def test_many_shots(live_api):
     shots = 300_000
     circuit = gate_on_each("h", range(18), 18)
@@ -140,7 +146,7 @@ def test_a_body_large_enough_for_its_own_process(live_api):
 @pytest.mark.parametrize("value", [math.inf, complex(0, math.nan), np.array([0.5, math.nan])])
 def test_a_value_that_json_cannot_hold_fails_the_job(value):
     with pytest.raises(JobFailure, match=r"outputs\.e"):
-        encode_results("id", {"e": value})
+        encode_value("e", value)
 
 
 def test_bitstrings_agree_with_plain_formatting():

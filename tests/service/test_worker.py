@@ -3,7 +3,11 @@
 import json
 import signal
 import subprocess
+import tracemalloc
+from contextlib import nullcontext
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from ketserve_kernels import DeviceFault
@@ -101,7 +105,11 @@ def run_with_broken_device(scripted, monkeypatch, error):
     def fail(*arguments, **settings):
         raise error
 
-    monkeypatch.setattr(runner, "Register", fail)
+    run_with_register(scripted, monkeypatch, fail)
+
+
+def run_with_register(scripted, monkeypatch, open_register):
+    monkeypatch.setattr(runner, "Register", open_register)
     shutdown = Shutdown()
     monitor = Monitor(scripted.store, scripted.info, shutdown)
     runner.Runner(None, scripted.info, scripted.store, monitor, shutdown).run_job(scripted.pop())
@@ -114,6 +122,22 @@ def test_an_error_in_the_simulator_fails_only_the_job(api, scripted, monkeypatch
 
     failure = read(api, job_id)["error"]
     assert failure["code"] == code and "private" not in failure["detail"]
+
+
+def test_the_shots_behind_many_counts_are_not_all_held_at_once(api, scripted, monkeypatch):
+    shots = 200_000
+    outputs = {f"c{extra}": {"type": "counts", "shots": shots + extra} for extra in range(100)}
+    job_id = submit(api, BELL_JOB | {"outputs": outputs})
+    register = SimpleNamespace(apply=lambda operators: None, sample=lambda count, rng: np.zeros(count, np.int64))
+    tracemalloc.start()
+    try:
+        run_with_register(scripted, monkeypatch, lambda *arguments, **settings: nullcontext(register))
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+    assert read(api, job_id)["results"]["c99"] == {"value": {"00": shots + 99}}
+    assert peak_bytes < 10 * shots * 8
 
 
 def test_a_device_fault_ends_the_process_and_leaves_the_job_to_the_next(api, redis_url, scripted, monkeypatch):

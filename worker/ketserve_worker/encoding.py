@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import numpy as np
@@ -18,11 +18,20 @@ from ketserve_worker.bitstrings import counts_json, read_bits, samples_json
 from ketserve_worker.readout import DrawnShots, Value
 
 
-def encode_results(job_id: str, values: Mapping[str, Value]) -> dict[str, BlobParts]:
+class EncodedValue(NamedTuple):
+    json: bytes
+    array: NDArray[Any] | None
+
+
+def encode_value(name: str, value: Value) -> EncodedValue:
+    """No larger than admission estimated, unlike the shots behind a count."""
+    return EncodedValue(*(_encode_shots(value) if isinstance(value, DrawnShots) else _encode_numbers(name, value)))
+
+
+def encode_results(job_id: str, values: Mapping[str, EncodedValue]) -> dict[str, BlobParts]:
     blobs: dict[str, BlobParts] = {}
     entries = []
-    for name, value in values.items():
-        value_json, array = _encode_shots(value) if isinstance(value, DrawnShots) else _encode_numbers(name, value)
+    for name, (value_json, array) in values.items():
         other_fields = b""
         if array is not None:
             blobs[array_blob(name)] = _npy_file(array)

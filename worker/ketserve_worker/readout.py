@@ -1,5 +1,6 @@
 """Reads each output from the final state."""
 
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple, assert_never
 
 import numpy as np
@@ -21,9 +22,14 @@ class Readout:
     def __init__(self, register: Register, seed: int) -> None:
         self._register = register
         self._seed = seed
-        self._draws: dict[int, NDArray[np.int64]] = {}
+        self._drawn: NDArray[np.int64] = np.empty(0, np.int64)
 
-    def read(self, output: Output) -> Value:
+    def read_all(self, outputs: Mapping[str, Output]) -> Iterator[tuple[str, Value]]:
+        """Outputs that share their shots come together, so that only the latest draw needs to be kept."""
+        for name, output in sorted(outputs.items(), key=lambda item: getattr(item[1], "shots", 0)):
+            yield name, self._read(output)
+
+    def _read(self, output: Output) -> Value:
         match output:
             case Probabilities(qubits=tuple(qubits)):
                 return self._register.probabilities(qubits)
@@ -42,7 +48,7 @@ class Readout:
 
     def _draw(self, shots: int) -> NDArray[np.int64]:
         """Each number of shots has its own stream, so adding or reordering outputs changes no other output."""
-        if shots not in self._draws:
+        if shots != len(self._drawn):
             generator = np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=(shots,)))
-            self._draws[shots] = self._register.sample(shots, generator)
-        return self._draws[shots]
+            self._drawn = self._register.sample(shots, generator)
+        return self._drawn

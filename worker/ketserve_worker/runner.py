@@ -14,7 +14,7 @@ from ketserve_store.errors import StorageFull, Unavailable
 from ketserve_store.records import DeviceName
 from ketserve_store.workers import BlobParts, WorkerStore
 from ketserve_worker.attempt import Attempt, ClaimLapsed, DrainEnded, JobFailure, Shutdown
-from ketserve_worker.encoding import encode_results
+from ketserve_worker.encoding import encode_results, encode_value
 from ketserve_worker.monitor import Monitor
 from ketserve_worker.readout import Readout
 
@@ -91,11 +91,11 @@ class Runner:
             operators = job.operators()
             with Register(self._backend, job.num_qubits, job.precision, stop=attempt.raise_if_stopped) as register:
                 register.apply(operators)
-                readout, values = Readout(register, described.seed), {}
-                for name, output in job.outputs.items():
-                    values[name] = readout.read(output)
+                values = {}
+                for name, value in Readout(register, described.seed).read_all(job.outputs):
+                    values[name] = encode_value(name, value)
                     attempt.raise_if_stopped()
-            return encode_results(claim.job_id, values)
+            return encode_results(claim.job_id, {name: values[name] for name in job.outputs})
         except (ClaimLapsed, DrainEnded, JobFailure):
             raise
         except MemoryError as error:
