@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Sequence
 
+from ketserve.problems import plural
 from ketserve.results import Job, Result
 
 _MOST_ROWS = 32
@@ -13,7 +14,7 @@ _NEGLIGIBLE = 1e-12
 def describe_job(job: Job) -> str:
     assert job.backend is not None and job.results is not None, "only a completed job has results"
     lines = [
-        f"Ran {job.num_qubits} qubits in {job.timings.run_s:.4f} s on {job.backend.name} "
+        f"Ran {plural(job.num_qubits, 'qubit')} in {job.timings.run_s:.4f} s on {job.backend.name} "
         f"({job.backend.device}, {job.backend.precision} precision, seed {job.seed})"
     ]
     for name, result in job.results.items():

@@ -7,9 +7,11 @@ from collections.abc import Callable
 from dataclasses import fields
 from functools import reduce
 from typing import Any
+from urllib.parse import urlsplit
 
 import click
 
+from ketserve.errors import KetserveError
 from ketserve_api.settings import ServiceLimits
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
@@ -31,7 +33,14 @@ def together(*decorators: Decorator) -> Decorator:
 
 def read_api_keys() -> tuple[str, ...]:
     """Keys have no option, because every user of a machine can read a process's arguments."""
-    return tuple(filter(None, map(str.strip, os.environ.get(API_KEYS_VARIABLE, "").split(","))))
+    return tuple(filter(None, map(str.strip, read_key_variable(API_KEYS_VARIABLE).split(","))))
+
+
+def read_key_variable(name: str) -> str:
+    text = os.environ.get(name, "")
+    if not all(word.isascii() and word.isprintable() for word in text.split()):
+        raise KetserveError("bad_key", f"{name} has a character that an HTTP header cannot carry. Use printable ASCII.")
+    return " ".join(text.split())
 
 
 def _byte_size(text: str) -> int:
@@ -52,6 +61,12 @@ def _worker_id(text: str) -> str:
 def _redis_url(text: str) -> str:
     if not text.startswith(("redis://", "rediss://", "unix://")):
         raise click.BadParameter("it must start with redis://, rediss:// or unix://.")  # It may hold a password.
+    try:
+        _ = urlsplit(text).port
+    except ValueError:
+        raise click.BadParameter(
+            "its host or port is malformed. Percent-encode any '/', '?' or '#' in a password."
+        ) from None
     return text
 
 

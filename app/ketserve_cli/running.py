@@ -1,6 +1,5 @@
 """The calls that `run` makes, to a running service or to one of its own."""
 
-import os
 import secrets
 import tempfile
 import threading
@@ -19,6 +18,7 @@ from ketserve_api.settings import is_loopback
 from ketserve_cli.job_files import Posting
 from ketserve_cli.listening import listen, local_url
 from ketserve_cli.local_service import LocalSettings, start_service
+from ketserve_cli.options import read_key_variable
 
 _WAIT_S = 2
 _TIMEOUT = httpx.Timeout(300, connect=10)
@@ -49,14 +49,21 @@ class Connection:
     def save_arrays(self, job: Job, directory: Path) -> None:
         for name, result in (job.results or {}).items():
             if result.url:
-                directory.mkdir(parents=True, exist_ok=True)
                 # The name comes from the service, so it does not get to choose a directory.
-                (directory / Path(f"{name}.npy").name).write_bytes(_checked(self._http.get(result.url)).content)
+                _save(directory / Path(f"{name}.npy").name, _checked(self._http.get(result.url)).content)
+
+
+def _save(path: Path, content: bytes) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    except OSError as error:
+        raise KetserveError("cannot_save", f"Cannot write {path}: {error.strerror}.") from None
 
 
 @contextmanager
 def connect(url: str, key: str | None = None, between_waits: Callable[[], None] = lambda: None) -> Iterator[Connection]:
-    key = key or os.environ.get("KETSERVE_API_KEY")
+    key = key or read_key_variable("KETSERVE_API_KEY")
     headers = {"Authorization": f"Bearer {key}"} if key else {}
     try:
         use_proxies = not is_loopback(httpx.URL(url).host)

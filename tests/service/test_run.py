@@ -109,8 +109,9 @@ def test_every_kind_of_result_is_shown_and_arrays_are_saved(run, tmp_path):
         ("OPENQASM 2.0;\nqreg q[1];\nfoo q;", [], 1, "line 3"),
         (BELL_JOB, ["--shots", 5], 2, "--shots needs"),
         (long_job(timeout_s=0.01), [], 1, "timeout_s"),
+        (BELL_JOB, ["--save-dir", EXAMPLES / "bell.json" / "arrays"], 1, "Cannot write"),
     ],
-    ids=["JSON", "QASM", "usage", "failed job"],
+    ids=["JSON", "QASM", "usage", "failed job", "save"],
 )
 def test_errors_go_to_standard_error_with_an_exit_status(run, source, arguments, status, message):
     ended = run(source, *arguments)
@@ -122,6 +123,20 @@ def test_a_wrong_key_and_a_dead_service(run):
     with socket.socket() as not_listening:
         not_listening.bind(("127.0.0.1", 0))
         assert "Cannot reach" in run(BELL, url=f"http://127.0.0.1:{not_listening.getsockname()[1]}").stderr
+
+
+def test_a_key_may_end_in_a_line_break_but_must_be_ascii(run):
+    assert run(gate_on_each("x", [0], 1), key=f"{KEY}\r\n").stdout.startswith("Ran 1 qubit in")
+    assert "KETSERVE_API_KEY has a character" in run(BELL, key="clé").stderr
+    ended = CliRunner().invoke(main, ["api", "--redis-url", "unix:///absent"], env={"KETSERVE_API_KEYS": "a,clé"})
+    assert ended.exit_code == 1 and "KETSERVE_API_KEYS has a character" in ended.stderr
+
+
+@pytest.mark.parametrize("command", ["serve", "api", "worker"])
+@pytest.mark.parametrize("url", ["redis://:secret/word@127.0.0.1:1", "redis://:secret@[::1", ":secret@127.0.0.1"])
+def test_a_malformed_redis_url_is_refused_without_showing_it(command, url):
+    ended = CliRunner().invoke(main, [command, "--redis-url", url])
+    assert ended.exit_code == 2 and "--redis-url" in ended.stderr and "secret" not in ended.output
 
 
 def test_an_interrupt_cancels_the_job(service, tmp_path):
