@@ -1,7 +1,6 @@
 """The parts of the OpenAPI document that FastAPI cannot derive, since routes read and write their own bodies."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 from fastapi import FastAPI
@@ -110,7 +109,7 @@ AN_ARRAY: Responses = {
 THE_INFO: Responses = {
     200: _json(
         "The service.",
-        {"version": __version__, "workers": [_WORKER], "limits": asdict(ServiceLimits()), "ops": describe_ops()[:2]},
+        {"version": __version__, "workers": [_WORKER], "limits": ServiceLimits().describe(), "ops": describe_ops()[:2]},
     )
 }
 HEALTHY: Responses = {200: _json("All is well.", {"status": "ok"})}

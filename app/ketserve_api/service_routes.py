@@ -1,15 +1,12 @@
 """The routes that describe the service itself."""
 
-from dataclasses import asdict
-
 from fastapi import APIRouter
 
 from ketserve import __version__
 from ketserve.ops import describe_ops
-from ketserve.results import Health, ServiceInfo
+from ketserve.results import Health, OpInfo, ServiceInfo
 from ketserve_api import openapi
 from ketserve_api.dependencies import TheCaller, TheService
-from ketserve_api.settings import MAX_WAIT_S
 from ketserve_store.errors import no_worker
 
 router = APIRouter(tags=["service"], responses=openapi.problems(403))
@@ -21,8 +18,8 @@ async def get_info(caller: TheCaller) -> ServiceInfo:
     return ServiceInfo(
         version=__version__,
         workers=await caller.store.live_workers(),
-        limits=asdict(caller.limits) | {"max_wait_s": MAX_WAIT_S},
-        ops=describe_ops(),
+        limits=caller.limits.describe(),
+        ops=[OpInfo(**op) for op in describe_ops()],
     )
 
 

@@ -1,7 +1,7 @@
 """What an operator can set. The command line imports this to build its help, so it loads no web library."""
 
 import ipaddress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 from ketserve.limits import Limits
 
@@ -15,6 +15,9 @@ class ServiceLimits(Limits):
     """The longest running time, which is also the default `timeout_s`."""
     max_queue_s: int = _DAY_S
     retention_s: int = _DAY_S
+
+    def describe(self) -> dict[str, int | float]:
+        return asdict(self) | {"max_wait_s": MAX_WAIT_S}
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What the service answers: jobs, their results, its own description, and problems."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel, Field
 
@@ -27,10 +27,10 @@ class Result(BaseModel):
 class BackendInfo(BaseModel):
     """Where and how a job ran."""
 
-    device: Device
+    device: Device = Field(description="The kind of device.")
     name: str = Field(description="The model of the GPU or CPU.")
-    precision: Precision
-    method: Literal["statevector"] = "statevector"
+    precision: Precision = Field(description="The precision of the amplitudes.")
+    method: Literal["statevector"] = Field(default="statevector", description="How the circuit was simulated.")
 
 
 class Timings(BaseModel):
@@ -50,19 +50,19 @@ class JobError(BaseModel):
 class JobSummary(BaseModel):
     """A job without its results."""
 
-    id: str
+    id: str = Field(description="Names the job in paths.")
     name: str | None = Field(description="The caller's label.")
-    status: Status
+    status: Status = Field(description="`completed`, `failed` and `cancelled` are final.")
     progress: float = Field(description="0 until the job completes, then 1.")
     seed: int = Field(description="The seed given, or the one drawn. Send it again to repeat the result.")
-    num_qubits: int
+    num_qubits: int = Field(description="The qubits in the circuit.")
     registers: dict[str, list[int]] | None = Field(description="The clbits of each classical QASM register.")
-    created_at: datetime
-    started_at: datetime | None
-    finished_at: datetime | None
+    created_at: datetime = Field(description="When the job was accepted.")
+    started_at: datetime | None = Field(description="When a worker took it.")
+    finished_at: datetime | None = Field(description="When it reached its final status.")
     expires_at: datetime | None = Field(description="When a finished job and its results will be removed.")
     backend: BackendInfo | None = Field(description="Null until a worker takes the job.")
-    timings: Timings
+    timings: Timings = Field(description="Seconds spent in the queue and in running.")
     error: JobError | None = Field(description="Null unless the job failed.")
 
     @property
@@ -79,15 +79,15 @@ class Job(JobSummary):
 class JobPage(BaseModel):
     """Jobs, newest first."""
 
-    items: list[JobSummary]
+    items: list[JobSummary] = Field(description="The jobs on this page.")
     next: str | None = Field(description="The `cursor` of the next page, or null on the last.")
 
 
 class WorkerInfo(BaseModel):
     """A live worker."""
 
-    id: str
-    device: Device
+    id: str = Field(description="Names the worker and its queue.")
+    device: Device = Field(description="The kind of device.")
     name: str = Field(description="The model of the GPU or CPU.")
     memory_bytes: int = Field(description="The worker's memory budget.")
     free_bytes: int = Field(description="The part of the budget that no running job holds.")
@@ -95,17 +95,33 @@ class WorkerInfo(BaseModel):
     pending_jobs: int = Field(default=0, description="Jobs queued or running on this worker.")
 
 
+class OpInfo(BaseModel):
+    """One row of the op table."""
+
+    name: str = Field(description="What to give as `op`.")
+    aliases: list[str] = Field(description="Other names that JSON may use.")
+    summary: str = Field(description="What the op does.")
+    num_qubits: int | None = Field(description="The length of `qubits`, or null for any.")
+    params: list[str] = Field(description="The names of its `params`, in order.")
+    required_fields: list[str] = Field(description="Further fields that it needs.")
+    optional_fields: list[str] = Field(description="Further fields that it takes.")
+    unitary: bool = Field(description="Whether it takes `controls`, `control_values` and `inverse`.")
+    in_qelib1: bool = Field(description="Whether OpenQASM has it, through `qelib1.inc`.")
+
+
 class ServiceInfo(BaseModel):
     """What this service offers."""
 
-    version: str
-    workers: list[WorkerInfo]
+    version: str = Field(description="The release of Ketserve.")
+    workers: list[WorkerInfo] = Field(description="The workers that accept jobs now.")
     limits: dict[str, int | float] = Field(description="Each limit by name. Names end in their unit, if any.")
-    ops: list[dict[str, Any]] = Field(description="The op table: one entry an op.")
+    ops: list[OpInfo] = Field(description="The op table: one entry an op.")
 
 
 class Health(BaseModel):
-    status: Literal["ok"] = "ok"
+    """A passed check."""
+
+    status: Literal["ok"] = Field(default="ok", description="Always `ok`.")
 
 
 class Problem(BaseModel):

@@ -24,7 +24,7 @@ def test_info(live_api):
     assert info.version == __version__
     assert (worker.device, worker.memory_bytes, worker.max_qubits) == ("cpu", 1 << 30, {"single": 26, "double": 25})
     assert {"max_body_bytes", "max_result_bytes", "retention_s", "max_queue_s", "max_wait_s"} <= info.limits.keys()
-    assert "cx" in [op["name"] for op in info.ops]
+    assert "cx" in [op.name for op in info.ops]
 
 
 def test_every_reference_resolves_and_every_schema_is_used(document):
@@ -42,6 +42,19 @@ def test_every_answer_has_a_schema_and_an_example_that_fits_it(document):
                 assert "example" in content or media_type == "application/octet-stream"
                 if model := MODELS.get(content["schema"].get("$ref", "").rpartition("/")[2]):
                     model.model_validate(content["example"])
+
+
+def test_every_field_has_a_description_and_a_type(document):
+    schemas = document["components"]["schemas"]
+    for name, schema in schemas.items():
+        undescribed = [field for field, found in schema["properties"].items() if not found.get("description")]
+        assert schema["description"] and not undescribed, name
+    assert '"additionalProperties": true' not in json.dumps(schemas)
+
+
+def test_the_example_of_info_has_every_limit(live_api, document):
+    example = document["paths"]["/v1/info"]["get"]["responses"]["200"]["content"]["application/json"]["example"]
+    assert example["limits"] == live_api.get("/v1/info").json()["limits"]
 
 
 def test_the_example_requests_run(live_api, document):
