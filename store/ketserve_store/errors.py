@@ -28,6 +28,10 @@ def no_worker() -> Unavailable:
     return Unavailable("no_worker", "No worker is ready. One may be starting, so try again shortly.")
 
 
+def storage_full() -> StorageFull:
+    return StorageFull("storage_full", "The result store is full. Delete finished jobs, or try later.")
+
+
 def no_such_job() -> NotFound:
     return NotFound("job_not_found", "There is no such job. It may have expired or been deleted.")
 
@@ -38,6 +42,6 @@ def translating_redis_errors() -> Iterator[None]:
     try:
         yield
     except OutOfMemoryError as error:
-        raise StorageFull("storage_full", "The result store is full. Delete finished jobs, or try later.") from error
+        raise storage_full() from error
     except RedisError as error:
         raise Unavailable("no_redis", "Redis is not available. Try again shortly.") from error

@@ -18,7 +18,15 @@ from redis.asyncio import BlockingConnectionPool, Redis
 from ketserve.errors import InvalidRequest
 from ketserve.results import JobPage, JobSummary, Status, WorkerInfo
 from ketserve.sizing import job_bytes, max_qubits
-from ketserve_store.errors import Conflict, NotFound, Unavailable, no_such_job, no_worker, translating_redis_errors
+from ketserve_store.errors import (
+    Conflict,
+    NotFound,
+    Unavailable,
+    no_such_job,
+    no_worker,
+    storage_full,
+    translating_redis_errors,
+)
 from ketserve_store.records import RESULTS_BLOB, JobRecord, Manifest, Submission, array_blob
 from ketserve_store.scripts import LEASE_S, SOCKET_TIMEOUT_S, script_source
 from ketserve_store.waiters import Waiters
@@ -92,6 +100,8 @@ class JobStore:
             )
         if outcome == b"no_worker":
             raise no_worker()
+        if outcome == b"full":
+            raise storage_full()
         if outcome == b"too_large":
             raise InvalidRequest(
                 "too_many_qubits",

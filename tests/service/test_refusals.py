@@ -116,6 +116,16 @@ def test_without_redis(api, scripted, redis_server):
     assert api.get(f"/v1/jobs/{job_id}").json()["status"] == "queued"
 
 
+def test_a_flood_of_jobs_leaves_the_queue_room_to_move(api, scripted, stored):
+    first = submit(api)
+    stored.config_set("maxmemory", stored.info("memory")["used_memory"] + (1 << 20))
+    while (response := api.post("/v1/jobs", json=BELL_JOB)).status_code == 202:
+        pass
+
+    assert_unavailable(response, "storage_full")
+    assert scripted.take().job_id == first
+
+
 def test_a_full_redis_refuses_new_jobs_but_lets_old_ones_go(api, scripted, stored):
     job_id = submit(api)
     stored.config_set("maxmemory", 1)

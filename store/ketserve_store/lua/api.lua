@@ -1,5 +1,14 @@
 -- What the API asks. Each function is one method of JobStore.
 
+-- A full Redis refuses RQ's pop, so a queue that filled it would never move again.
+local MOST_USED_AT_SUBMIT = 0.9
+
+local function has_room()
+  local memory = redis.call('INFO', 'memory')
+  local used, most = tonumber(memory:match('\nused_memory:(%d+)')), tonumber(memory:match('\nmaxmemory:(%d+)'))
+  return most == 0 or used < most * MOST_USED_AT_SUBMIT
+end
+
 local function submit(fields_json, request)
   local fields = cjson.decode(fields_json)
   local idempotency = fields.idempotency and idempotency_key(fields.owner, fields.idempotency)
@@ -21,6 +30,8 @@ local function submit(fields_json, request)
     if not any_accepting or largest >= tonumber(fields.memory_bytes) then return {'no_worker', false} end
     return {'too_large', largest}
   end
+
+  if not has_room() then return {'full', false} end
 
   local job = {id = fields.id}
   update(job, fields)
