@@ -1,4 +1,6 @@
 import functools
+import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -32,9 +34,16 @@ def backend_named(name):
     return BACKENDS[name]()
 
 
-@pytest.fixture(
-    scope="session", params=[pytest.param(name, marks=pytest.mark.gpu if "gpu" in name else ()) for name in BACKENDS]
-)
+NEEDS = {
+    "cpu": (),
+    "host": pytest.mark.skipif(
+        sys.platform != "linux" or not shutil.which("c++"), reason="running CUDA on the host needs Linux and c++"
+    ),
+    "gpu": pytest.mark.gpu,
+}
+
+
+@pytest.fixture(scope="session", params=[pytest.param(name, marks=NEEDS[name.split("-")[0]]) for name in BACKENDS])
 def backend(request):
     return backend_named(request.param)
 
