@@ -19,8 +19,8 @@ from ketserve.operators import Precision
 from ketserve_kernels import Backend, Register, open_backend, warm_up
 
 TARGETS: dict[tuple[str, int, Precision], float] = {
-    ("cuda", 30, "single"): 2.0,
-    ("cuda", 30, "double"): 1.9,
+    ("H100", 30, "single"): 2.0,
+    ("H100", 30, "double"): 1.9,
     ("cpu", 24, "single"): 1.5,
 }
 LARGEST_DIFFERENCE: dict[Precision, float] = {"single": 1e-4, "double": 1e-12}
@@ -71,7 +71,8 @@ def compare(backend: Backend, num_qubits: int, precision: Precision, seed: int, 
             ratios.append(theirs / ours)
             cells = name, len(gates), f"{1e3 * theirs:.1f}", setting or "default", f"{1e3 * ours:.1f}"
             print(*(f"| {cell}" for cell in (*cells, f"{ratios[-1]:.2f}", f"{difference:.0e}")), "|", flush=True)
-    mean, target = statistics.geometric_mean(ratios), TARGETS.get((backend.device, num_qubits, precision), 0)
+    hardware = "H100" if "H100" in backend.name else backend.device
+    mean, target = statistics.geometric_mean(ratios), TARGETS.get((hardware, num_qubits, precision), 0)
     print(f"\nGeometric mean {mean:.2f}" + (f"; target {target}." if target else "."))
     if not agrees:
         print(f"The answers differ by more than {LARGEST_DIFFERENCE[precision]}.")

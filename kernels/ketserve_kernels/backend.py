@@ -32,7 +32,7 @@ class DeviceFault(KetserveError):
 
 
 class PowerXor(NamedTuple):
-    """XORs the `outputs` bits with base^inputs mod modulus, where `address & controls == values`."""
+    """XORs the output bits with base^inputs mod modulus, where `address & controls == values`."""
 
     controls: int
     values: int
@@ -93,7 +93,8 @@ class State(Protocol):
     def run(self, stage: Stage) -> Ints:
         """Returns where each address bit went."""
 
-    def clear(self, start: int, stop: int) -> None: ...
+    def clear(self, start: int, stop: int) -> None:
+        """Zeroes the amplitudes that a growing state gains, so `start` is at least 1."""
 
     def power_xor(self, size_bits: int, permutation: PowerXor) -> None: ...
 

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import os
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
@@ -12,6 +13,9 @@ import numba.extending
 import numpy as np
 from numpy.typing import NDArray
 
+from ketserve import operators, sizing
+from ketserve.errors import KetserveError
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 Ints: TypeAlias = NDArray[np.int64]
 Floats: TypeAlias = NDArray[np.float64]
@@ -20,24 +24,29 @@ Record: TypeAlias = Any
 """One element of a structured array. Compiled code passes it by reference and reads its fields as attributes."""
 Records: TypeAlias = NDArray[Any]
 
-PACKAGE = Path(__file__).parent
-
 
 def cache_directory() -> Path:
     return Path(os.environ.get("KETSERVE_CACHE_DIR") or Path.home() / ".cache" / "ketserve")
 
 
 @functools.cache
-def _cache_for(folder: Path) -> str:
-    # Numba watches only a function's own file, so it would keep stale copies of callees from other files.
-    sources = {*folder.glob("*.py"), PACKAGE / "jit.py", PACKAGE / "bits.py", PACKAGE / "stage.py"}
-    digest = hashlib.sha256(b"".join(source.read_bytes() for source in sorted(sources)))
-    return str(cache_directory() / "numba" / digest.hexdigest()[:16])
+def _numba_cache() -> str:
+    """Numba watches only a function's own file, so it would keep stale copies of other files' code and constants."""
+    sources = [*sorted(Path(__file__).parent.rglob("*.py")), Path(operators.__file__), Path(sizing.__file__)]
+    digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources))
+    folder = cache_directory() / "numba" / digest.hexdigest()[:16]
+    # Without this check, Numba would quietly use a folder that is not keyed by the digest.
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        detail = f"Compiled code cannot be cached: {error}. Set KETSERVE_CACHE_DIR to a folder that can be written."
+        raise KetserveError("cache_not_writable", detail) from error
+    return str(folder)
 
 
 def _compile(function: Function, **options: Any) -> Function:
-    shared_setting = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = _cache_for(Path(function.__code__.co_filename).parent)
+    shared_setting, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _numba_cache()
     try:
         return cast(Function, numba.njit(function, cache=True, error_model="numpy", no_cfunc_wrapper=True, **options))
     finally:

@@ -6,6 +6,9 @@ from ketserve.operators import Observable
 from ketserve_kernels.backend import STRIP_BITS, PauliGroups, State
 from ketserve_kernels.jit import Floats, Ints
 
+TERMS_A_PIECE = 1 << 16
+"""Bounds the memory that the terms take on a device."""
+
 
 def pauli_expectation(state: State, size_bits: int, address_bits: Ints, observable: Observable) -> complex:
     flips, signs = (
@@ -15,7 +18,9 @@ def pauli_expectation(state: State, size_bits: int, address_bits: Ints, observab
 
     def total(coefficients: Floats) -> float:
         used = np.flatnonzero(coefficients)
-        return state.sum_paulis(size_bits, _group(flips[used], signs[used], coefficients[used])) if len(used) else 0.0
+        used = used[np.argsort(flips[used], kind="stable")]
+        pieces = (used[start : start + TERMS_A_PIECE] for start in range(0, len(used), TERMS_A_PIECE))
+        return sum(state.sum_paulis(size_bits, _group(flips[at], signs[at], coefficients[at])) for at in pieces)
 
     return complex(total(observable.coefficients.real), total(observable.coefficients.imag))
 

@@ -27,6 +27,7 @@ class Register:
         self._stop = stop
         self._layout = Layout()
         self._state = backend.borrow(num_qubits, precision, stop)
+        self._is_open = True
 
     def __enter__(self) -> Self:
         return self
@@ -35,7 +36,9 @@ class Register:
         self.close()
 
     def close(self) -> None:
-        self._state.release()
+        if self._is_open:
+            self._is_open = False
+            self._state.release()
 
     def apply(self, operators: Operators) -> None:
         """Applies the operators in order. A GPU may still be working when this returns."""

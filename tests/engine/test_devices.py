@@ -5,8 +5,10 @@ import json
 import logging
 import os
 import platform
+import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 
 import numpy as np
@@ -17,7 +19,7 @@ from ketserve_kernels import DeviceUnavailable, Register, open_backend
 from ketserve_kernels.cuda.driver import COMPILER_OPTIONS, SOURCES
 from ketserve_kernels.cuda.kernels import TUNINGS, defines_for
 from tests.engine.conftest import backend_named
-from tests.engine.engine import operators_of, scramble
+from tests.engine.engine import Engine, operators_of, scramble
 from tests.random_circuits import random_ops
 from tests.reference import simulate
 
@@ -57,6 +59,31 @@ def test_two_registers_do_not_share_a_buffer(engine):
     with engine.after(5, first) as one, engine.after(5, second) as other:
         assert np.linalg.norm(one.amplitudes() - simulate(5, first)) < engine.tolerance
         assert np.linalg.norm(other.amplitudes() - simulate(5, second)) < engine.tolerance
+
+
+def test_closing_twice_gives_the_buffer_back_once(engine):
+    with engine.after(5) as register:
+        register.close()
+    test_two_registers_do_not_share_a_buffer(engine)
+
+
+def test_two_threads_can_share_the_cpu():
+    engine = Engine(backend_named("cpu"), "double")
+    circuits = [random_ops(np.random.default_rng(seed), 16, 200, ["u", "cx"]) for seed in range(2)]
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(lambda ops: engine.assert_matches_reference(16, ops), 20 * circuits))
+
+
+def test_the_cache_follows_every_source_and_must_be_writable(tmp_path):
+    package = shutil.copytree(SOURCES.parent, tmp_path / "ketserve_kernels")
+    source = "from ketserve_kernels.jit import _numba_cache; print(_numba_cache())"
+    environment = {"PYTHONPATH": str(tmp_path), "KETSERVE_CACHE_DIR": str(tmp_path / "cache")}
+    before = run_python(source, **environment)
+    with (package / "cpu" / "passes.py").open("a") as file:
+        file.write("# Edited.\n")
+    assert run_python(source, **environment) != before
+    with pytest.raises(AssertionError, match="Set KETSERVE_CACHE_DIR"):
+        run_python(source, KETSERVE_CACHE_DIR=str(package / "jit.py" / "cache"))
 
 
 @pytest.mark.parametrize("name", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])

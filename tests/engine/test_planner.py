@@ -95,9 +95,11 @@ def test_a_matrix_typed_to_seven_digits_is_applied_as_typed(engine, width):
         ([gate("cx", 0, 1), gate("rz", 1, params=[0.3]), gate("cx", 0, 1)], {PHASE}),
         ([gate("h", 0), gate("t", 0), gate("sx", 0)], {ROTATE}),
         ([gate("dcx", 0, 1)], {FLIP}),
+        ([{"op": "pauli_rotation", "pauli": "Z0 Z1 Z2", "params": [0.3]}], {PHASE}),
+        ([gate("diagonal", 2, 0, 1, values=as_pairs(np.exp(1j * np.arange(8) ** 3)))], {PHASE}),
         ([gate(name, 0, 1, params=[0.3]) for name in ("rxx", "ryy", "rzz")], {EXCHANGE}),
         (3 * [gate("sx", 0), gate("ry", 1, params=[0.3]), gate("cx", 0, 1)], {MATRIX_2}),
     ],
 )
 def test_fusion_finds_the_structure_of_a_product(ops, kinds):
-    assert set(fuse(operators_of(2, ops), 0, len(ops), Layout().wires).steps["kind"]) == kinds
+    assert set(fuse(operators_of(3, ops), 0, len(ops), Layout().wires).steps["kind"]) == kinds

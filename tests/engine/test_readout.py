@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ketserve.jobs import check_job
-from ketserve_kernels import readout
+from ketserve_kernels import paulis, readout
 from ketserve_kernels.backend import Draws
 from tests.engine.engine import gate, reference_state, scramble
 from tests.random_circuits import as_pairs, random_ops, random_pauli
@@ -54,7 +54,8 @@ def test_marginals_of_every_size(engine, num_qubits, piece_bits, monkeypatch):
 
 
 @pytest.mark.parametrize("num_qubits", SIZES)
-def test_expectations(engine, num_qubits):
+def test_expectations(engine, num_qubits, monkeypatch):
+    monkeypatch.setattr(paulis, "TERMS_A_PIECE", 25)
     (ops, state), rng = circuit(num_qubits), np.random.default_rng(2)
 
     def some(most):

@@ -2,6 +2,7 @@
 
 import platform
 import re
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
@@ -52,6 +53,7 @@ class Cores:
     def __init__(self) -> None:
         self.count: int = numba.config.NUMBA_NUM_THREADS
         self._pool = ThreadPoolExecutor(max(self.count - 1, 1), "ketserve-cpu")
+        self._one_caller = threading.Lock()  # A thread's number also names its scratch memory.
 
     def run(self, work: Callable[[int, int, int], object], num_tasks: int, task_work: int, stop: Stop) -> None:
         """Calls `work(thread, start, stop)` on pieces of `range(num_tasks)`."""
@@ -65,12 +67,14 @@ class Cores:
                 if thread == 0:
                     stop()
 
-        others = [self._pool.submit(drain, thread) for thread in range(1, min(self.count, -(-num_tasks // size)))]
-        try:
-            drain(0)
-        finally:
-            for _ in starts:  # After a cancel, leaves the other threads nothing to start.
-                pass
-            wait(others)
+        with self._one_caller:
+            num_threads = min(self.count, -(-num_tasks // size))
+            others = [self._pool.submit(drain, thread) for thread in range(1, num_threads)]
+            try:
+                drain(0)
+            finally:
+                for _ in starts:  # After a cancel, leaves the other threads nothing to start.
+                    pass
+                wait(others)
         for other in others:
             other.result()

@@ -14,6 +14,7 @@ from ketserve_kernels.jit import cache_directory
 
 SOURCES = Path(__file__).parent
 COMPILER_OPTIONS = ("-std=c++17", "--jump-table-density=0")
+OLDEST_DRIVER = 12040
 OUT_OF_MEMORY = 2
 LARGEST_IDLE_POOL_BYTES = 64 << 20
 
@@ -90,6 +91,8 @@ class CupyDriver:
         self.shared_bytes: int = properties["sharedMemPerMultiprocessor"]
         if properties["major"] < 7:
             raise DeviceUnavailable("device_unavailable", f"{self.name} is too old: compute capability 7.0 is needed")
+        if self._cuda.runtime.driverGetVersion() < OLDEST_DRIVER:
+            raise DeviceUnavailable("device_unavailable", "the GPU's driver is too old: CUDA 12.4 is needed")
 
     @contextlib.contextmanager
     def _on_device(self) -> Iterator[None]:
@@ -134,10 +137,14 @@ class CupyDriver:
         headers = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(SOURCES.glob("*.cuh"))))
         text = f"// {headers.hexdigest()}\n{(SOURCES / source).read_text()}"
         options = (*COMPILER_OPTIONS, f"-I{SOURCES}", *(f"-D{key}={value}" for key, value in defines.items()))
-        with self._on_device():
-            kernel = self._cupy.RawKernel(text, name, options)
-            kernel.max_dynamic_shared_size_bytes = shared_bytes
-            return kernel
+        try:
+            with self._on_device():
+                kernel = self._cupy.RawKernel(text, name, options)
+                kernel.max_dynamic_shared_size_bytes = shared_bytes
+        except (self._cuda.compiler.CompileException, RuntimeError) as error:
+            detail = f"{source} does not compile, and needs NVRTC 12.4 or later: {error}"
+            raise DeviceUnavailable("device_unavailable", detail) from error
+        return kernel
 
     def launch(self, kernel: Kernel, blocks: int, threads: int, arguments: Sequence[Any], shared_bytes: int) -> None:
         with self._on_device():

@@ -25,8 +25,8 @@ from ketserve_kernels.stage import EXCHANGE, FLIP, LOOKUP, MATRIX_1, MOST_TERMS,
 
 SPARE_CELLS = 3 * MOST_TERMS + 64
 """Room for the longest instruction, with a transposition before and after it."""
-SLOW_WIDTH = 7
-"""A gate this wide ends its launch, since a cancel has to wait for the launch in progress."""
+MOST_WIDE_ROWS = 128
+"""A launch ends once its wide matrices have this many rows together, since a cancel has to wait for it."""
 
 
 class Encoder:
@@ -212,8 +212,10 @@ def _encode(launches: Records, stage: Stage, low_bits: int, start: int, destinat
     else:
         _begin_stage(launch, stage, low_bits)
 
+    wide_rows = 0
     for index in range(start, len(instructions)):
-        if launch.num_cells + SPARE_CELLS > PROGRAM_CELLS or launch.num_constants + 16 > PROGRAM_CONSTANTS:
+        is_full = launch.num_cells + SPARE_CELLS > PROGRAM_CELLS or launch.num_constants + 16 > PROGRAM_CONSTANTS
+        if is_full or wide_rows >= MOST_WIDE_ROWS:
             return index
         instruction = instructions[index]
         operands = stage.operands[instruction.start : instruction.stop]
@@ -221,8 +223,8 @@ def _encode(launches: Records, stage: Stage, low_bits: int, start: int, destinat
         if instruction.held != slots.held_now(launch) and not too_wide_to_hold:
             slots.transpose(launch, slots.layout_for(launch, tile, instruction.held, stage.keep, instructions[index:]))
         _put_instruction(launch, instruction, operands, tile)
-        if instruction.kind == WIDE and len(operands) >= SLOW_WIDTH and index + 1 < len(instructions):
-            return index + 1
+        if instruction.kind == WIDE:
+            wide_rows += 1 << len(operands)
 
     if slots.bits_in_slots(launch, 0, low_bits) & ~stage.keep:
         held = slots.top_bits(tile & ~fill_up(0, low_bits, stage.keep), launch.held_bits)

@@ -1,5 +1,5 @@
 // One pass over the state that interprets a stage of gates. Nothing is compiled for a circuit.
-// Defined when compiled: Real, HELD_BITS, THREAD_BITS, BLOCKS_PER_SM and PROGRAM_CELLS.
+// Defined when compiled: Real, HELD_BITS, THREAD_BITS, BLOCKS_PER_SM, PROGRAM_CELLS and PROGRAM_CONSTANTS.
 #include "shared.cuh"
 
 extern __shared__ __align__(16) char shared_tile[];

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ketserve.operators import Kind, Operators
-from ketserve_kernels.bits import count_bits, lowest_bit
+from ketserve_kernels.bits import count_bits, lowest_bit, move_bits
 from ketserve_kernels.jit import Complexes, Ints, Record, Records, jit, jit_helper
 from ketserve_kernels.planner.blocks import add_one_qubit, add_two_qubit, as_matrix2, empty_slots, settle
 from ketserve_kernels.planner.steps import STEP, TAPE, add_step, add_target
@@ -13,7 +13,8 @@ from ketserve_kernels.planner.structure import is_phase, is_zero, write_dense, w
 from ketserve_kernels.stage import LOOKUP, WIDE
 
 MATRIX, DIAGONAL, PARITY = int(Kind.MATRIX), int(Kind.DIAGONAL), int(Kind.PARITY)
-MOST_STEPS_AN_OPERATOR = 8
+MOST_PHASE_TARGETS = 3
+MOST_STEPS_AN_OPERATOR = 1 << MOST_PHASE_TARGETS
 SWAP = np.eye(4, dtype=np.complex128)[[0, 2, 1, 3]].ravel()
 PAULI_X = (0j, 1 + 0j, 1 + 0j, 0j)
 
@@ -79,21 +80,44 @@ def _is_diagonal(matrix: Complexes, size: int) -> bool:
 
 
 @jit_helper
+def _diagonal_entry(kind: int, entries: Complexes, size: int, row: int) -> complex:
+    entry: complex = entries[count_bits(row) & 1 if kind == PARITY else row * (size + 1) if kind == MATRIX else row]
+    return entry
+
+
+@jit_helper
+def _write_phases(
+    steps: Records, tape: Record, kind: int, entries: Complexes, targets: Ints, controls: int, values: int
+) -> bool:
+    """Writes a narrow diagonal as a phase for each subset of its targets, since phases merge and tables do not."""
+    size = 1 << len(targets)
+    if len(targets) > MOST_PHASE_TARGETS or (kind == MATRIX and not _is_diagonal(entries, size)):
+        return False
+    factors = np.empty(size, np.complex128)
+    for row in range(size):
+        factors[row] = _diagonal_entry(kind, entries, size, row)
+        if size > 1 and not is_phase(factors[row]):
+            return False
+    for subset in range(size):
+        for superset in range(subset + 1, size):
+            if superset & subset == subset:
+                factors[superset] /= factors[subset]
+        ones = move_bits(subset, targets)
+        write_phase(steps, tape, factors[subset], controls | ones, values | ones)
+    return True
+
+
+@jit_helper
 def _write_controlled_pair(
     steps: Records, tape: Record, gate: Complexes, low: int, high: int, controls: int, values: int
 ) -> None:
-    swaps, phases = True, _is_diagonal(gate, 4)
+    swaps = True
     for index in range(16):
         swaps = swaps and is_zero(gate[index] - SWAP[index])
-        phases = phases and (index % 5 != 0 or is_phase(gate[index]))
     if swaps:
         write_one_qubit(steps, tape, PAULI_X, low, 1 << high, 1 << high)
         write_one_qubit(steps, tape, PAULI_X, high, controls | 1 << low, values | 1 << low)
         write_one_qubit(steps, tape, PAULI_X, low, 1 << high, 1 << high)
-    elif phases:
-        write_one_qubit(steps, tape, (gate[0], 0j, 0j, gate[5]), low, controls, values)
-        rest = (gate[10] / gate[0], 0j, 0j, gate[15] / gate[5])
-        write_one_qubit(steps, tape, rest, low, controls | 1 << high, values | 1 << high)
     else:
         write_dense(steps, tape, gate, low, high, controls, values)
 
@@ -111,7 +135,7 @@ def _write_table(step: Record, tape: Record, kind: int, entries: Complexes, targ
             for column in range(size):
                 table[(row & ~7) * size + 8 * column + (row & 7)] = entries[row * size + column]
         else:
-            table[row] = entries[row * (size + 1) if kind == MATRIX else row]
+            table[row] = _diagonal_entry(kind, entries, size, row)
     return size * size if dense else size
 
 
@@ -147,13 +171,13 @@ def _fuse(
         for qubit in range(len(slots)):
             if support >> qubit & 1:
                 settle(steps, tape, slots, qubit)
+        if _write_phases(steps, tape, kind, entries, targets, controls, values):
+            continue
         if needs_table:
             step = add_step(steps, tape, LOOKUP, controls, values)
             step.table = filled
             filled += _write_table(step, tape, kind, entries, targets, tables[filled:])
             widest = max(widest, count_bits(step.moved))
-        elif len(targets) == 0:
-            write_phase(steps, tape, entries[0], controls, values)
         else:
             _expand(gate, kind, entries, targets, support & ~controls, 0)
             low, high = min(targets[0], targets[-1]), max(targets[0], targets[-1])
