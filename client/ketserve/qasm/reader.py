@@ -48,7 +48,6 @@ class _Reader:
         self._registers = Registers()
         self._gates = dict(PRIMITIVES)
         self._own_gates: set[str] = set()
-        self._size = 0
         self._statements: list[tuple[int, Gate | None, Sequence[float], _Applications]] = []
         """Calls and, without a gate, measurements, each with its offset."""
         self._known_arguments: dict[str, Sequence[float]] = {"": ()}
@@ -170,8 +169,7 @@ class _Reader:
 
     def _count(self, size: int) -> None:
         # A statement on an empty register still takes time and memory.
-        self._size += size or 1
-        check_limit(self._limits, "max_ops", self._size)
+        self._budget.spend("max_ops", size or 1)
 
     def _definition(self, keyword: str) -> None:
         scanner = self._scanner
