@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 Precision = Literal["single", "double"]
+Method = Literal["statevector", "density_matrix"]
 
 
 class Kind(IntEnum):
     """How to read an operator's data. Its first target is the least significant bit of every index."""
 
     MATRIX = 0
-    """4^k entries, row by row, for 1 to 10 targets."""
+    """4^k entries, row by row, for 1 to 10 targets. Like a diagonal, it need not be unitary."""
     DIAGONAL = 1
     """2^k entries for any number of targets. With none, a phase."""
     PARITY = 2
@@ -23,6 +24,12 @@ class Kind(IntEnum):
 
     The other targets are XORed with base^inputs mod modulus.
     """
+    KRAUS = 4
+    """A channel on 1 to 5 targets: how many matrices, then each as for MATRIX. No channel has controls."""
+    DEPOLARIZE = 5
+    """One number: the chance, shared equally, of the Pauli strings on the targets other than the identity."""
+    DEPHASE = 6
+    """As DEPOLARIZE, for strings of I and Z."""
 
 
 class Operators(NamedTuple):
@@ -40,6 +47,19 @@ class Operators(NamedTuple):
     control_values: NDArray[np.int64]
     data_starts: NDArray[np.int64]
     data: NDArray[np.complex128]
+
+    def part(self, start: int, stop: int) -> "Operators":
+        """A view of some operators, which shares all of `targets` and `data`."""
+        rows = slice(start, stop)
+        return Operators(
+            self.kinds[rows],
+            self.target_starts[start : stop + 1],
+            self.targets,
+            self.control_masks[rows],
+            self.control_values[rows],
+            self.data_starts[rows],
+            self.data,
+        )
 
 
 class DiagonalTerm(NamedTuple):
