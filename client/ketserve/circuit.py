@@ -1,15 +1,18 @@
 """A checked circuit, held as arrays with all the uses of one op together."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ketserve.problems import Problem, not_supported, show
-from ketserve.sizing import MAX_QUBITS
-from ketserve.values import Integers, Reals
+from ketserve.limits import Limits
+from ketserve.problems import at, check_limit
+from ketserve.program import Condition
+from ketserve.steps import Action, Repeat, Span, Step
+from ketserve.values import Integers, Reals, bit_mask
 
 
 class OpGroup(NamedTuple):
@@ -18,7 +21,7 @@ class OpGroup(NamedTuple):
     name: str
     inverse: bool
     positions: Integers
-    """Where each use stands in the circuit."""
+    """Where each use stands among the ops that become operators, as the circuit is written."""
     qubits: Integers
     params: Reals
     control_masks: Integers
@@ -31,15 +34,28 @@ class Circuit(NamedTuple):
     num_qubits: int
     num_clbits: int
     groups: list[OpGroup]
-    measured: dict[int, int]
-    """For each clbit that is written, the qubit last measured into it."""
+    steps: list[Step]
+    noise_bits: float | None
+    """The base-2 logarithm of the number of combinations of the channels' outcomes, or None without channels."""
     registers: dict[str, list[int]] | None
 
 
-def check_qubit_count(count: int) -> None:
-    if count > MAX_QUBITS:
-        message = f"{show(count)} qubits, but the limit is {MAX_QUBITS} whatever the memory. Use fewer qubits."
-        raise Problem(message, code="limit_exceeded")
+class Clbits:
+    """The clbits of a circuit: as many as it declares, or else up to the highest that it uses."""
+
+    def __init__(self, declared: int | None, limits: Limits) -> None:
+        check_limit(limits, "max_clbits", declared or 0)
+        self.count = declared or 0
+        self._is_declared = declared is not None
+        self._limits = limits
+
+    def use(self, clbits: Sequence[int], place: str) -> None:
+        if (needed := max(clbits, default=-1) + 1) > self.count:
+            with at(place):
+                check_limit(self._limits, "max_clbits", needed)
+            if not self._is_declared:
+                self.count = needed
+        bit_mask(clbits, self.count, place, "clbit")
 
 
 class _Columns:
@@ -67,13 +83,22 @@ class _Columns:
 
 
 class CircuitBuilder:
-    """Collects ops that a reader has checked, and makes sure that every measurement is final."""
+    """Collects ops that a reader has checked."""
 
     def __init__(self) -> None:
-        self.measured: dict[int, int] = {}
-        self._measured_mask = 0
+        self.when: Condition | None = None
         self._length = 0
         self._groups: defaultdict[tuple[str, int, bool], _Columns] = defaultdict(_Columns)
+        self._steps: list[Step] = []
+        self._span_start = 0
+        self._span_mask = 0
+        self._noise_bits: float | None = None
+
+    def set_condition(self, when: Condition | None) -> None:
+        """For the ops that `add` appends from now on."""
+        if when is not self.when:
+            self.end_span()
+            self.when = when
 
     def add(
         self,
@@ -85,12 +110,8 @@ class CircuitBuilder:
         inverse: bool = False,
         fields: Mapping[str, Sequence[Any]] | None = None,
     ) -> None:
-        """Appends a unitary op. `controls` is a mask and the values wanted under it."""
-        if reused := touched_mask & self._measured_mask:
-            feature = (
-                f"{name} acts on qubit {reused.bit_length() - 1} after it is measured, and mid-circuit measurement"
-            )
-            raise not_supported(feature, "Measure each qubit after its last gate")
+        """Appends an op that becomes operators. `controls` is a mask and the values wanted under it."""
+        self._span_mask |= touched_mask
         columns = self._groups[name, len(qubits), inverse]
         columns.positions.append(self._length)
         columns.qubits += qubits
@@ -101,10 +122,28 @@ class CircuitBuilder:
                 columns.fields[field] += entries
         self._length += 1
 
-    def measure(self, qubit: int, clbit: int) -> None:
-        self.measured[clbit] = qubit
-        self._measured_mask |= 1 << qubit
+    def add_noise(self, bits: float) -> None:
+        self._noise_bits = (self._noise_bits or 0) + bits
+
+    def add_action(self, action: Action) -> None:
+        self.end_span()
+        self._steps.append(action)
+
+    def end_span(self, left_only: bool = False) -> None:
+        if self._length > self._span_start:
+            self._steps.append(Span(self._span_start, self._length, self._span_mask, left_only, self.when))
+            self._span_start, self._span_mask = self._length, 0
+
+    @contextmanager
+    def repeating(self, times: int, when: Condition | None) -> Iterator[None]:
+        self.end_span()
+        outer, self._steps = self._steps, []
+        yield
+        self.end_span()
+        outer.append(Repeat(times, self._steps, when))
+        self._steps = outer
 
     def finish(self, num_qubits: int, num_clbits: int, registers: dict[str, list[int]] | None = None) -> Circuit:
+        self.end_span()
         groups = [columns.finish(name, inverse) for (name, _, inverse), columns in self._groups.items()]
-        return Circuit(num_qubits, num_clbits, groups, self.measured, registers)
+        return Circuit(num_qubits, num_clbits, groups, self._steps, self._noise_bits, registers)

@@ -15,3 +15,11 @@ class KetserveError(Exception):
 
 class InvalidRequest(KetserveError):
     """A request that can never run as written. `detail` names the place, the value and the remedy."""
+
+
+class QuregsNeeded(Exception):
+    """A request cannot be checked without the shapes of these quregs. Fetch them, and check it again."""
+
+    def __init__(self, ids: tuple[str, ...]) -> None:
+        super().__init__(ids)
+        self.ids = ids

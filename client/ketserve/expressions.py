@@ -2,8 +2,9 @@
 
 import math
 import operator
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from ketserve.limits import Limits
 from ketserve.problems import Problem, check_limit, show
@@ -44,31 +45,49 @@ INFIXES: Infixes = {
 _NEGATION = Operation("-", operator.neg, 1)
 
 
-class ExpressionParser:
-    """Reads expressions over `names` from a scanner."""
+_Term = TypeVar("_Term")
 
-    def __init__(self, scanner: Scanner, limits: Limits, infixes: Infixes, names: Collection[str] = ()) -> None:
+
+class InfixParser(ABC, Generic[_Term]):
+    """Reads operands and the operators between them into postfix order. `infixes` gives each one's strength."""
+
+    def __init__(self, scanner: Scanner, limits: Limits, infixes: Mapping[str, tuple[int, _Term]]) -> None:
+        self.infixes = infixes
         self._scanner = scanner
         self._limits = limits
-        self._infixes = infixes
-        self._names = names
 
-    def parse(self) -> Expression:
-        terms: Expression = []
-        self._chain(terms, _SUM, 0)
+    def parse(self) -> list[_Term]:
+        terms: list[_Term] = []
+        self._chain(terms, 0, 0)
         return terms
 
-    def _chain(self, terms: Expression, weakest: int, depth: int) -> None:
+    def _chain(self, terms: list[_Term], weakest: int, depth: int) -> None:
         """Reads operands joined by operations that bind at least as tightly as `weakest`."""
         check_limit(self._limits, "max_nesting", depth)
         self._operand(terms, depth)
-        while (infix := self._infixes.get(self._scanner.token)) and infix[0] >= weakest:
+        while (infix := self.infixes.get(self._scanner.token)) and infix[0] >= weakest:
             strength, operation = infix
             self._scanner.take()
             # Only powers group from the right.
-            self._chain(terms, min(strength + 1, _POWER), depth + 1)
+            self._chain(terms, strength if infix is INFIXES["**"] else strength + 1, depth + 1)
             terms.append(operation)
             check_limit(self._limits, "max_expression_terms", len(terms))
+
+    @abstractmethod
+    def _operand(self, terms: list[_Term], depth: int) -> None: ...
+
+    def _parenthesised(self, terms: list[_Term], depth: int) -> None:
+        self._scanner.expect("(")
+        self._chain(terms, 0, depth + 1)
+        self._scanner.expect(")")
+
+
+class ExpressionParser(InfixParser[float | str | Operation]):
+    """Reads arithmetic over `names`."""
+
+    def __init__(self, scanner: Scanner, limits: Limits, infixes: Infixes, names: Collection[str] = ()) -> None:
+        super().__init__(scanner, limits, infixes)
+        self._names = names
 
     def _operand(self, terms: Expression, depth: int) -> None:
         scanner = self._scanner
@@ -94,11 +113,6 @@ class ExpressionParser:
         else:
             remedy = f"Use numbers, pi and the functions {', '.join(FUNCTIONS)}"
             raise SourceProblem(f"unknown name {show(token)}. {remedy}.", offset)
-
-    def _parenthesised(self, terms: Expression, depth: int) -> None:
-        self._scanner.expect("(")
-        self._chain(terms, _SUM, depth + 1)
-        self._scanner.expect(")")
 
 
 def evaluate(expression: Expression, values: Mapping[str, float]) -> float:
@@ -126,13 +140,19 @@ def _apply(operation: Operation, operands: list[float]) -> float:
     return result
 
 
-def evaluate_text(text: str, limits: Limits) -> float:
-    """The value of a parameter that a JSON op gives as a string."""
+def parse_text(text: str, make_parser: Callable[[Scanner], InfixParser[_Term]]) -> list[_Term]:
+    """Reads a string of a JSON request, which must be one whole expression."""
     scanner = Scanner(text)
+    parser = make_parser(scanner)
     try:
-        expression = ExpressionParser(scanner, limits, INFIXES).parse()
+        terms = parser.parse()
         if scanner.kind != "end":
-            raise scanner.expected(f"one of {' '.join(INFIXES)}")
+            raise scanner.expected(f"one of {' '.join(parser.infixes)}")
     except SourceProblem as problem:
         raise Problem(f"in {show(text)}, column {problem.offset + 1}: {problem.message}") from None
-    return evaluate(expression, {})
+    return terms
+
+
+def evaluate_text(text: str, limits: Limits) -> float:
+    """The value of a parameter that a JSON op gives as a string."""
+    return evaluate(parse_text(text, lambda scanner: ExpressionParser(scanner, limits, INFIXES)), {})

@@ -7,11 +7,14 @@ from dataclasses import dataclass
 class Limits:
     max_body_bytes: int = 128 << 20
     max_ops: int = 4_000_000
-    """Counted after QASM gate definitions, `trotter`, `qft` and the other composite ops are expanded."""
+    """Counted after QASM gate definitions, `repeat`, `trotter`, `qft` and the other composite ops are expanded."""
     max_expansion_steps: int = 20_000_000
-    """Calls made and expression terms evaluated in expanding QASM gate definitions, which may yield no op at all."""
+    """Calls made and expression terms evaluated in expanding QASM gate definitions, which may yield no op at all.
+
+    Each distinct `if` adds the clbits of its register.
+    """
     max_nesting: int = 64
-    """Depth of an expression, and of gate definitions that call one another."""
+    """Depth of an expression, of `repeat`, and of gate definitions that call one another."""
     max_expression_terms: int = 10_000
     max_list_length: int = 4096
     """Registers in a QASM program, and parameters or operands in one of its statements."""
@@ -21,6 +24,8 @@ class Limits:
     max_terms: int = 1 << 20
     """Terms in all of a job's observables. A matrix on k qubits counts as 4^k."""
     max_outputs: int = 1024
+    max_named_quregs: int = 64
+    """Different quregs in one request."""
     max_shots: int = 10_000_000
     max_result_bytes: int = 512 << 20
     """Arrays and their JSON form together, as estimated at submission."""

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ketserve.circuit import Circuit, OpGroup
+from ketserve.operator_arrays import starts_of
 from ketserve.operators import Kind, Operators
 from ketserve.ops import OPS_BY_NAME
 from ketserve.rules import Batch
@@ -11,7 +12,8 @@ from ketserve.values import Complexes, Integers
 _STEP_BITS = 32
 
 
-def lower(circuit: Circuit) -> Operators:
+def lower(circuit: Circuit) -> tuple[Operators, Integers]:
+    """The operators of the ops as they are written, and the row at which each position's begin."""
     batches = [
         (group, batch) for group in circuit.groups for batch in OPS_BY_NAME[group.name].rule(group) if len(batch.uses)
     ]
@@ -19,8 +21,10 @@ def lower(circuit: Circuit) -> Operators:
     kinds, widths, control_masks, control_values, data_starts = (np.empty(count, np.int64) for _ in range(5))
     data = np.empty(sum(batch.data.size for _, batch in batches), np.complex128)
     places = _places(batches)
+    sizes = np.zeros(sum(len(group.positions) for group in circuit.groups), np.int64)
     data_start = 0
     for (group, batch), place in zip(batches, places, strict=True):
+        sizes[group.positions] += np.bincount(batch.uses, minlength=len(group.positions))
         kinds[place] = batch.kind.value
         widths[place] = batch.targets.shape[1]
         for merged, added in ((control_masks, group.control_masks), (control_values, group.control_values)):
@@ -29,14 +33,13 @@ def lower(circuit: Circuit) -> Operators:
         data[data_start : data_start + batch.data.size] = (_inverse(batch) if group.inverse else batch.data).ravel()
         data_start += batch.data.size
 
-    target_starts = np.zeros(count + 1, np.int64)
-    np.cumsum(widths, out=target_starts[1:])
+    target_starts = starts_of(widths)
     targets = np.empty(target_starts[-1], np.int64)
     for (_, batch), place in zip(batches, places, strict=True):
         starts = target_starts[place]
         for offset, column in enumerate(batch.targets.T):
             targets[starts + offset] = column
-    return Operators(kinds, target_starts, targets, control_masks, control_values, data_starts, data)
+    return Operators(kinds, target_starts, targets, control_masks, control_values, data_starts, data), starts_of(sizes)
 
 
 def _places(batches: list[tuple[OpGroup, Batch]]) -> list[Integers]:

@@ -21,7 +21,8 @@ LARGEST_WEIGHT = 1e100
 _Strings = tuple[Integers, Integers, Complexes]
 
 
-def read_observable(terms: list[TermRequest], num_qubits: int, hermitian: bool, budget: Budget) -> Observable:
+def read_observable(terms: list[TermRequest], num_qubits: int, refusal: str | None, budget: Budget) -> Observable:
+    """With a `refusal`, which words the remedy, the observable must be Hermitian."""
     with at("observable"):
         budget.spend("max_terms", len(terms))
     total = _Sum(num_qubits, budget)
@@ -31,7 +32,7 @@ def read_observable(terms: list[TermRequest], num_qubits: int, hermitian: bool, 
         except Problem as problem:
             raise problem.under(f"observable[{index}]") from None
     observable = total.finish()
-    return _hermitian_part(observable) if hermitian else observable
+    return _hermitian_part(observable, refusal) if refusal else observable
 
 
 class _Sum:
@@ -89,7 +90,7 @@ def _merge(parts: Sequence[_Strings]) -> _Strings:
     return x_masks[firsts[kept]], z_masks[firsts[kept]], sums[kept]
 
 
-def _hermitian_part(observable: Observable) -> Observable:
+def _hermitian_part(observable: Observable, remedy: str) -> Observable:
     """Drops imaginary parts that cancel or are mere rounding, and refuses any others."""
     x_masks, z_masks, coefficients, diagonals = observable
     # As Pauli strings, the imaginary parts of all kinds of term can cancel one another.
@@ -98,7 +99,7 @@ def _hermitian_part(observable: Observable) -> Observable:
     largest = max(np.abs(weights).max(initial=0) for weights in (coefficients, *(term.values for term in diagonals)))
     if imaginary > HERMITIAN_TOLERANCE * largest:
         finding = f"it is not Hermitian: as a sum of Pauli strings, it has a weight with imaginary part {imaginary:.3g}"
-        raise Problem(f'{finding}. Correct it, or set "complex": true to get [re, im].', "observable")
+        raise Problem(f"{finding}. {remedy}.", "observable")
     real_diagonals = tuple(DiagonalTerm(qubits, _real(values)) for qubits, values in diagonals)
     return Observable(*_merge([(x_masks, z_masks, _real(coefficients))]), real_diagonals)
 

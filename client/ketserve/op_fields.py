@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ketserve.context import Context
 from ketserve.pauli_rules import rotation_size, sweep_count
 from ketserve.paulis import read_pauli
-from ketserve.problems import Budget, Problem, plural, show
+from ketserve.problems import Problem, plural, show
 from ketserve.rules import qft_size
 from ketserve.schema import OpRequest, TermRequest
-from ketserve.values import bit_mask, read_matrix, read_table, to_complex
+from ketserve.values import Complexes, bit_mask, check_magnitudes, read_matrix, read_table, to_complex
 
 MAX_UNITARY_QUBITS = 10
 UNITARY_TOLERANCE = 1e-6
@@ -27,7 +28,7 @@ class Use(NamedTuple):
     request: OpRequest
     params: Sequence[float]
     num_qubits: int
-    budget: Budget
+    context: Context
 
 
 class Details(NamedTuple):
@@ -38,41 +39,60 @@ class Details(NamedTuple):
     """Qubits that the rule needs in order, for an op that names them elsewhere than in `qubits`."""
     touched_mask: int = 0
     """All qubits that the op names elsewhere than in `qubits`."""
+    noise_bits: float | None = None
+    """For a channel, the base-2 logarithm of its number of outcomes."""
 
 
 FieldReader = Callable[[Use], Details]
 
 
-def _check_deviation(deviation: float, claim: str, place: str) -> None:
+def check_deviation(deviation: float, claim: str, place: str) -> None:
     if not deviation <= UNITARY_TOLERANCE:
         remedy = "Check the entries, and give them to at least 8 digits"
         raise Problem(f"{claim} by {deviation:.3g}, but the tolerance is {UNITARY_TOLERANCE:g}. {remedy}.", place)
 
 
-def unitary(use: Use) -> Details:
+def _matrix(use: Use) -> Complexes:
     width = len(use.request["qubits"])
     matrix = read_matrix(use.request["matrix"], width, MAX_UNITARY_QUBITS)
     if width > 2:
-        use.budget.spend("max_table_entries", matrix.size)
+        use.context.budget.spend("max_table_entries", matrix.size)
+    return matrix
+
+
+def _diagonal(use: Use) -> Complexes:
+    use.context.budget.spend("max_table_entries", len(use.request["values"]))
+    return read_table(use.request["values"], len(use.request["qubits"]), "values")
+
+
+def any_matrix(use: Use) -> Details:
+    return Details({"matrix": [check_magnitudes(_matrix(use), "matrix")]})
+
+
+def any_diagonal(use: Use) -> Details:
+    return Details({"values": [check_magnitudes(_diagonal(use), "values")]})
+
+
+def unitary(use: Use) -> Details:
+    matrix = _matrix(use)
     deviation = np.abs(matrix.conj().T @ matrix - np.eye(len(matrix))).max()
-    _check_deviation(deviation, "the matrix is not unitary: U†U differs from the identity", "matrix")
+    check_deviation(deviation, "the matrix is not unitary: U†U differs from the identity", "matrix")
     return Details({"matrix": [matrix]})
 
 
 def diagonal(use: Use) -> Details:
-    use.budget.spend("max_table_entries", len(use.request["values"]))
-    values = read_table(use.request["values"], len(use.request["qubits"]), "values")
+    values = _diagonal(use)
     deviations = np.abs(np.abs(values) - 1)
     worst = deviations.argmax()
     claim = f"the modulus of {show(use.request['values'][worst])} differs from 1"
-    _check_deviation(deviations[worst], claim, f"values[{worst}]")
+    check_deviation(deviations[worst], claim, f"values[{worst}]")
     return Details({"values": [values]})
 
 
 def compact_unitary(use: Use) -> Details:
     alpha, beta = to_complex(use.request["alpha"]), to_complex(use.request["beta"])
     norm = (alpha * alpha.conjugate() + beta * beta.conjugate()).real
-    _check_deviation(abs(norm - 1), "|alpha|² + |beta|² differs from 1", "alpha")
+    check_deviation(abs(norm - 1), "|alpha|² + |beta|² differs from 1", "alpha")
     return Details({"matrix": [[[alpha, -beta.conjugate()], [beta, alpha.conjugate()]]]})
 
 
@@ -91,7 +111,10 @@ def qft(use: Use) -> Details:
 
 
 def pow_mod(use: Use) -> Details:
-    inputs, outputs, modulus = use.request["inputs"], use.request["outputs"], use.request["modulus"]
+    inputs, modulus = use.request["inputs"], use.request["modulus"]
+    outputs = [qubit for qubit in use.request["outputs"] if isinstance(qubit, int)]
+    if len(outputs) < len(use.request["outputs"]):
+        raise Problem(f"pow_mod takes qubits in this field; received {show(use.request['outputs'])}.", "outputs")
     bit_mask(inputs, use.num_qubits, "inputs")
     touched_mask = bit_mask(inputs + outputs, use.num_qubits, "outputs")
     needed = (modulus - 1).bit_length()

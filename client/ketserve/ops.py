@@ -4,11 +4,13 @@ from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
 
+from ketserve import actions, channels, op_fields, pauli_rules, rules
 from ketserve import matrices as m
-from ketserve import op_fields, pauli_rules, rules, unsupported
-from ketserve.problems import Problem, not_supported, show, suggestion
+from ketserve.operators import Kind
+from ketserve.problems import Problem, show, suggestion
 from ketserve.rules import gate, rotation
 
+_BASIC_FIELDS = ("op", "qubits", "params")
 MODIFIERS = ("controls", "control_values", "inverse")
 
 
@@ -27,13 +29,44 @@ class Op:
     required: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()
     read_fields: op_fields.FieldReader | None = None
+    read_action: actions.ActionReader | None = None
+    """For an op that does not become operators."""
     size: int = 1
     """What one use counts towards `max_ops`, unless `read_fields` says."""
     unitary: bool = True
 
     @cached_property
     def accepted_fields(self) -> frozenset[str]:
-        return frozenset(("op", "qubits", "params", *self.required, *self.optional, *MODIFIERS * self.unitary))
+        return frozenset((*_BASIC_FIELDS, "when", *self.required, *self.optional, *MODIFIERS * self.unitary))
+
+    @cached_property
+    def plain_fields(self) -> frozenset[str]:
+        """A use with no other fields than these is one simple gate, which needs no further checks."""
+        return frozenset(_BASIC_FIELDS if self.unitary and self.size == 1 and not self.read_fields else ())
+
+
+def _channel(
+    name: str, summary: str, rule: rules.Rule, params: tuple[str, ...], read: op_fields.FieldReader, *required: str
+) -> Op:
+    return Op(name, None, summary, rule, params, required=required, read_fields=read, unitary=False)
+
+
+def _raw_operator(name: str, summary: str, rule: rules.Rule, field: str, read: op_fields.FieldReader) -> Op:
+    optional = ("controls", "control_values", "side")
+    return Op(name, None, summary, rule, required=(field,), optional=optional, read_fields=read, unitary=False)
+
+
+def _action(
+    name: str,
+    num_qubits: int | None,
+    summary: str,
+    read: actions.ActionReader | None,
+    required: tuple[str, ...] = (),
+    optional: tuple[str, ...] = (),
+) -> Op:
+    return Op(
+        name, num_qubits, summary, rules.nothing, required=required, optional=optional, read_action=read, unitary=False
+    )
 
 
 _THETA, _LAMBDA, _EULER = ("theta",), ("lambda",), ("theta", "phi", "lambda")
@@ -156,8 +189,78 @@ OPS = (
         required=("base", "modulus", "inputs", "outputs"),
         read_fields=op_fields.pow_mod,
     ),
-    Op("barrier", None, "Has no effect. Its qubits may be left out.", rules.nothing, unitary=False),
-    Op("measure", None, "Reads qubits into clbits at the end.", rules.nothing, optional=("clbits",), unitary=False),
+    _action("barrier", None, "Has no effect. Its qubits may be left out.", None),
+    _action("measure", None, "Reads qubits into clbits.", actions.measure, optional=("clbits",)),
+    _action("reset", None, "Puts qubits back to 0, whatever they held.", actions.reset),
+    _action("collapse", None, "Keeps only the given outcomes, and renormalises.", actions.collapse, ("outcomes",)),
+    _action("repeat", 0, "Runs a list of ops several times.", None, ("count", "ops")),
+    _action("record", 0, "Evaluates outputs here rather than at the end.", actions.record, ("outputs",)),
+    _channel(
+        "depolarize",
+        "With chance p, one of the Pauli strings on the qubits other than the identity, each as likely.",
+        channels.jointly(Kind.DEPOLARIZE),
+        ("p",),
+        channels.read_joint_chance(4),
+    ),
+    _channel(
+        "dephase",
+        "As depolarize, for strings of I and Z.",
+        channels.jointly(Kind.DEPHASE),
+        ("p",),
+        channels.read_joint_chance(2),
+    ),
+    _channel(
+        "bit_flip",
+        "On each qubit, X with chance p.",
+        channels.on_each_qubit(channels.pauli_mixture),
+        ("p",),
+        channels.read_pauli_chances,
+    ),
+    _channel(
+        "pauli_channel",
+        "On each qubit, X, Y or Z with these chances.",
+        channels.on_each_qubit(channels.pauli_mixture),
+        ("px", "py", "pz"),
+        channels.read_pauli_chances,
+    ),
+    _channel(
+        "amplitude_damp",
+        "On each qubit, 1 decays to 0 with chance γ.",
+        channels.on_each_qubit(channels.damping(0)),
+        ("gamma",),
+        channels.read_damping,
+    ),
+    _channel(
+        "phase_damp",
+        "On each qubit, coherence shrinks by the factor √(1 − γ).",
+        channels.on_each_qubit(channels.damping(1)),
+        ("gamma",),
+        channels.read_damping,
+    ),
+    _channel(
+        "kraus",
+        f"The channel ΣKρK† on up to {channels.MAX_KRAUS_QUBITS} qubits.",
+        channels.kraus,
+        (),
+        channels.read_kraus,
+        "matrices",
+    ),
+    _raw_operator(
+        "matrix",
+        f"Any matrix on up to {op_fields.MAX_UNITARY_QUBITS} qubits, without renormalising.",
+        rules.unitary,
+        "matrix",
+        op_fields.any_matrix,
+    ),
+    _raw_operator(
+        "diagonal_operator",
+        "Any diagonal matrix, without renormalising.",
+        rules.diagonal,
+        "values",
+        op_fields.any_diagonal,
+    ),
+    _action("set_amplitudes", 0, "Overwrites entries of the state.", actions.set_amplitudes, ("values",), ("start",)),
+    _action("combine", 0, "A weighted sum of the state and quregs.", actions.combine, optional=("weight", "terms")),
 )
 OPS_BY_NAME = {name: op for op in OPS for name in (op.name, *op.aliases)}
 
@@ -166,10 +269,7 @@ def find_op(name: str) -> Op:
     """The op that a JSON request means by a name."""
     if op := OPS_BY_NAME.get(name.lower()):
         return op
-    remedy = "GET /v1/info lists the ops"
-    if name.lower() in unsupported.OPS:
-        raise not_supported(f"the op {show(name)}", remedy, "op")
-    raise Problem(f"unknown op {show(name)}.{suggestion(name, OPS_BY_NAME)} {remedy}.", "op")
+    raise Problem(f"unknown op {show(name)}.{suggestion(name, OPS_BY_NAME)} GET /v1/info lists the ops.", "op")
 
 
 def describe_ops() -> list[dict[str, Any]]:

@@ -1,68 +1,55 @@
-"""What a job reports: requests for outputs, checked against the circuit and with their defaults filled in."""
+"""Checks requests for outputs against the circuit, and fills in their defaults."""
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import assert_never
 
 import numpy as np
 
 from ketserve import schema
 from ketserve.circuit import Circuit
+from ketserve.context import Context, Need
 from ketserve.observables import read_observable
-from ketserve.operators import Observable, Precision
-from ketserve.problems import Budget, Problem, at, check_limit, plural, show
-from ketserve.sizing import AMPLITUDE_BYTES
+from ketserve.output_types import (
+    Amplitudes,
+    Comparison,
+    DensityMatrix,
+    Expectation,
+    MostLikely,
+    Output,
+    Probabilities,
+    Purity,
+    Shots,
+    TotalProbability,
+    Variance,
+)
+from ketserve.problems import Problem, at, check_limit, show
+from ketserve.result_sizes import MAX_INLINE_ENTRIES as MAX_INLINE_ENTRIES
+from ketserve.result_sizes import result_bytes
+from ketserve.steps import Tally
 from ketserve.validation import output_place
-from ketserve.values import Integers, bit_mask
+from ketserve.values import Integers, bit_mask, check_index
 
 MAX_NAME_LENGTH = 128
-MAX_INLINE_ENTRIES = 65_536
-"""A longer array is only offered for download."""
-_JSON_NUMBER_BYTES = 26
-
-
-@dataclass(frozen=True)
-class Probabilities:
-    """Exactly one of the fields is set."""
-
-    qubits: tuple[int, ...] | None
-    indices: Integers | None
-
-
-@dataclass(frozen=True)
-class Amplitudes:
-    indices: Integers | None
-    """None for the whole state."""
-
-
-@dataclass(frozen=True)
-class Shots:
-    kind: Literal["counts", "samples"]
-    shots: int
-    sources: tuple[int | None, ...]
-    """The qubit that each result bit reads, least significant first. None is a clbit never written, which is 0."""
-
-
-@dataclass(frozen=True)
-class Expectation:
-    observable: Observable
-    complex: bool
-
-
-Output = Probabilities | Amplitudes | Shots | Expectation
 
 
 def read_outputs(
-    requests: dict[str, schema.OutputRequest], circuit: Circuit, precision: Precision, budget: Budget
+    requests: dict[str, schema.OutputRequest], circuit: Circuit, tally: Tally, context: Context
 ) -> dict[str, Output]:
-    with at("outputs"):
-        check_limit(budget.limits, "max_outputs", len(requests))
+    reader = _OutputReader(circuit, bool(tally.written_clbits), context)
     outputs = {}
     for name, request in requests.items():
-        with at(output_place(name)):
+        with at(place := output_place(name)):
             _check_name(name)
-            outputs[name] = _read_output(request, circuit, budget)
-            budget.spend("max_result_bytes", _result_bytes(outputs[name], circuit.num_qubits, precision))
+            outputs[name] = reader.read(request, place)
+            size = result_bytes(outputs[name], reader.num_qubits, context.precision, tally)
+            context.budget.spend("max_result_bytes", size * tally.records.get(name, 1))
     return outputs
+
+
+def compared_qureg(request: schema.OutputRequest) -> str | None:
+    match request["type"]:
+        case "inner_product" | "fidelity" | "distance":
+            return request["qureg"]
+    return None
 
 
 def _check_name(name: str) -> None:
@@ -72,64 +59,88 @@ def _check_name(name: str) -> None:
         raise Problem(f"an output's name is part of its URL, so it must be {rule}. Rename it.")
 
 
-def _read_output(request: schema.OutputRequest, circuit: Circuit, budget: Budget) -> Output:
-    num_qubits = circuit.num_qubits
-    for alternative in ("indices", "clbits"):
-        if "qubits" in request and alternative in request:
-            raise Problem(f"both qubits and {alternative} are given. Keep one of them.")
-    if request["type"] == "expectation":
-        is_complex = request.get("complex", False)
-        return Expectation(read_observable(request["observable"], num_qubits, not is_complex, budget), is_complex)
-    if request["type"] == "amplitudes":
-        return Amplitudes(_indices(request["indices"], num_qubits) if "indices" in request else None)
-    if request["type"] == "probabilities":
-        if "indices" in request:
-            return Probabilities(None, _indices(request["indices"], num_qubits))
-        return Probabilities(_qubits(request.get("qubits"), num_qubits), None)
-    shots = request.get("shots", schema.DEFAULT_SHOTS)
-    with at("shots"):
-        check_limit(budget.limits, "max_shots", shots)
-    return Shots(request["type"], shots, _sources(request, circuit))
+class _OutputReader:
+    def __init__(self, circuit: Circuit, measures: bool, context: Context) -> None:
+        self.num_qubits = context.state_qubits(circuit.num_qubits)
+        self._num_clbits = circuit.num_clbits
+        self._measures = measures
+        self._context = context
 
+    def read(self, request: schema.OutputRequest, place: str) -> Output:
+        budget = self._context.budget
+        for alternative in ("indices", "clbits"):
+            if "qubits" in request and alternative in request:
+                raise Problem(f"both qubits and {alternative} are given. Keep one of them.")
+        match request["type"]:
+            case "probabilities":
+                if "indices" in request:
+                    return Probabilities(None, self._indices(request["indices"]))
+                return Probabilities(self._qubits(request.get("qubits")), None)
+            case "amplitudes":
+                remedy = "Ask for a density_matrix output, with indices for single entries"
+                self._context.require(Need("statevector", place, "an amplitudes output", remedy))
+                return Amplitudes(self._indices(request["indices"]) if "indices" in request else None)
+            case "counts" | "samples":
+                return self._shots(request)
+            case "most_likely":
+                return MostLikely(min(request.get("k", 1), 1 << self.num_qubits))
+            case "expectation":
+                is_complex = request.get("complex", False)
+                refusal = None if is_complex else 'Correct it, or set "complex": true to get [re, im]'
+                return Expectation(read_observable(request["observable"], self.num_qubits, refusal, budget), is_complex)
+            case "variance":
+                refusal = "Only a Hermitian observable has a variance, so correct it"
+                return Variance(read_observable(request["observable"], self.num_qubits, refusal, budget))
+            case "density_matrix":
+                if "indices" in request:
+                    return DensityMatrix(None, self._index_pairs(request["indices"]))
+                return DensityMatrix(self._qubits(request.get("qubits")), None)
+            case "total_probability":
+                return TotalProbability()
+            case "purity":
+                return Purity()
+            case "inner_product" | "fidelity" | "distance":
+                with at("qureg"):
+                    return self._comparison(request, place)
+            case _:
+                assert_never(request)
 
-def _qubits(listed: list[int] | None, num_qubits: int) -> tuple[int, ...]:
-    bit_mask(listed or (), num_qubits, "qubits")
-    return tuple(listed or range(num_qubits))
+    def _qubits(self, listed: list[int] | None) -> tuple[int, ...]:
+        bit_mask(listed or (), self.num_qubits, "qubits")
+        return tuple(listed or range(self.num_qubits))
 
+    def _indices(self, listed: list[int]) -> Integers:
+        largest = max(listed)
+        check_index(largest, self.num_qubits, f"indices[{listed.index(largest)}]")
+        return np.array(listed, np.int64)
 
-def _indices(listed: list[int], num_qubits: int) -> Integers:
-    if (largest := max(listed)) >> num_qubits:
-        extent = f"{plural(num_qubits, 'qubit')}, whose indices run from 0 to {(1 << num_qubits) - 1}"
-        raise Problem(f"there is no index {show(largest)} in a state of {extent}.", f"indices[{listed.index(largest)}]")
-    return np.array(listed, np.int64)
+    def _index_pairs(self, pairs: list[list[int]]) -> Integers:
+        self._indices(list(map(max, pairs)))
+        return np.array(pairs, np.int64)
 
+    def _shots(self, request: schema.ShotsRequest) -> Shots:
+        shots = request.get("shots", schema.DEFAULT_SHOTS)
+        with at("shots"):
+            check_limit(self._context.budget.limits, "max_shots", shots)
+        if "qubits" in request or not (self._measures or "clbits" in request):
+            return Shots(request["type"], shots, self._qubits(request.get("qubits")), of_clbits=False)
+        if self._context.own_qureg is not None:
+            raise Problem(
+                "a job on a qureg is one run, whose measurements are in the job's clbits field. "
+                "List the qubits to sample from the state that it leaves.",
+                "clbits" if "clbits" in request else "qubits",
+            )
+        clbits = request.get("clbits", range(self._num_clbits))
+        bit_mask(clbits, self._num_clbits, "clbits", "clbit")
+        return Shots(request["type"], shots, tuple(clbits), of_clbits=True)
 
-def _sources(request: schema.ShotsRequest, circuit: Circuit) -> tuple[int | None, ...]:
-    if "clbits" in request:
-        bit_mask(request["clbits"], circuit.num_clbits, "clbits", "clbit")
-        return tuple(map(circuit.measured.get, request["clbits"]))
-    if circuit.measured and "qubits" not in request:
-        return tuple(map(circuit.measured.get, range(circuit.num_clbits)))
-    return _qubits(request.get("qubits"), circuit.num_qubits)
-
-
-def _result_bytes(output: Output, num_qubits: int, precision: Precision) -> int:
-    """An upper estimate of the output's array and JSON together."""
-    match output:
-        case Probabilities(qubits, indices):
-            entries = 1 << len(qubits or ()) if indices is None else len(indices)
-            return _array_bytes(entries, 8, _JSON_NUMBER_BYTES)
-        case Amplitudes(indices):
-            entries = 1 << num_qubits if indices is None else len(indices)
-            return _array_bytes(entries, AMPLITUDE_BYTES[precision], 2 * _JSON_NUMBER_BYTES + 2)
-        case Shots("samples", shots, sources):
-            return _array_bytes(shots, len(sources), len(sources) + len('"",'))
-        case Shots(_, shots, sources):
-            bitstrings = min(shots, 1 << len(set(sources) - {None}))
-            return bitstrings * (len(sources) + len(f'"":{shots},'))
-        case _:
-            return 2 * _JSON_NUMBER_BYTES
-
-
-def _array_bytes(entries: int, entry_bytes: int, json_bytes: int) -> int:
-    return entries * (entry_bytes + (json_bytes if entries <= MAX_INLINE_ENTRIES else 0))
+    def _comparison(self, request: schema.OverlapRequest | schema.DistanceRequest, place: str) -> Comparison:
+        kind, qureg = request["type"], request["qureg"]
+        if kind != "fidelity":
+            self._context.require_same_kind(qureg, self.num_qubits, place, f"the {kind} with")
+        elif self._context.partner_kind(qureg, self.num_qubits) == "density_matrix":
+            subject = f"the fidelity with the density matrix {show(qureg)}"
+            self._context.require(
+                Need("statevector", place, subject, "Compare two matrices by inner_product or distance")
+            )
+        return Comparison("max_distance" if request.get("norm") == "max" else kind, qureg)

@@ -6,6 +6,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
+import numpy as np
+
+from ketserve.errors import InvalidRequest
 from ketserve.limits import Limits
 
 _SHORT = reprlib.Repr()
@@ -15,7 +18,7 @@ _SHORT.maxstring = 60
 _COUNTED = {
     "max_body_bytes": ("bytes in the body", "Send a smaller request"),
     "max_ops": ("ops after expansion", "Shorten the circuit"),
-    "max_expansion_steps": ("steps to expand gate definitions", "Simplify the definitions"),
+    "max_expansion_steps": ("steps to expand gate definitions and conditions", "Simplify them"),
     "max_nesting": ("levels of nesting", "Flatten it"),
     "max_expression_terms": ("terms in one expression", "Simplify it"),
     "max_list_length": ("registers, parameters or operands", "Use fewer"),
@@ -23,8 +26,9 @@ _COUNTED = {
     "max_table_entries": ("entries in diagonals and wide matrices", "Use fewer or smaller ones"),
     "max_terms": ("observable terms", "Spread the terms over several jobs"),
     "max_outputs": ("outputs", "Spread the outputs over several jobs"),
+    "max_named_quregs": ("quregs named in one request", "Spread them over several jobs"),
     "max_shots": ("shots", "Spread the shots over several jobs"),
-    "max_result_bytes": ("bytes of results", "Ask for fewer qubits, indices or shots"),
+    "max_result_bytes": ("bytes of results", "Ask for fewer qubits, indices, shots or records"),
 }
 
 
@@ -47,6 +51,18 @@ def at(place: str) -> Iterator[None]:
         yield
     except Problem as problem:
         raise problem.under(place) from None
+
+
+@contextmanager
+def refusing() -> Iterator[None]:
+    """Turns a problem into the error that callers see."""
+    try:
+        # The checks refuse whatever overflows, so NumPy need not warn of it.
+        with np.errstate(all="ignore"):
+            yield
+    except Problem as problem:
+        detail = f"{problem.place}: {problem.message}" if problem.place else problem.message
+        raise InvalidRequest(problem.code, detail) from None
 
 
 def show(value: object) -> str:

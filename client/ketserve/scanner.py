@@ -1,4 +1,4 @@
-"""Splits OpenQASM and parameter expressions into tokens, one at a time."""
+"""Splits OpenQASM, parameter expressions and conditions into tokens, one at a time."""
 
 import re
 
@@ -6,9 +6,15 @@ from ketserve.problems import Problem, show
 
 NUMBER = r"(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?+"
 NAME = r"[^\W\d]\w*+"
+_SYMBOL = r"->|\*\*|[=!<>]=|&&|\|\||\S"
 _TOKEN = re.compile(
-    rf'\s*+(?:(?P<name>{NAME})|(?P<number>{NUMBER})|(?P<string>"[^"\n]*+")|(?P<symbol>->|\*\*|\S)|(?P<end>))'
+    rf'\s*+(?:(?P<name>{NAME})|(?P<number>{NUMBER})|(?P<string>"[^"\n]*+")|(?P<symbol>{_SYMBOL})|(?P<end>))'
 )
+
+
+def plain_lines(text: str) -> str:
+    """The text without a byte order mark, and with every line ended by a line feed alone."""
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 class Scanner:
@@ -44,6 +50,11 @@ class Scanner:
         if self.kind != kind:
             raise self.expected(description)
         return self.take()
+
+    def take_whole_number(self, most_digits: int) -> int:
+        if self.kind != "number" or not self.token.isdigit() or len(self.token) > most_digits:
+            raise self.expected(f"a whole number of at most {most_digits:,} digits")
+        return int(self.take())
 
     def expected(self, description: str) -> "SourceProblem":
         found = "the end of the text" if self.kind == "end" else show(self.token)

@@ -1,14 +1,22 @@
 """Memory that a job needs on its device. Admission and the worker both use these numbers."""
 
 from ketserve.operators import Precision
+from ketserve.problems import Problem, show
 
 AMPLITUDE_BYTES: dict[Precision, int] = {"single": 8, "double": 16}
 MAX_QUBITS = 35
 """The CUDA kernel numbers runs of eight amplitudes with 32 bits."""
+MAX_DENSITY_QUBITS = MAX_QUBITS // 2
 SMALLEST_BUFFER_QUBITS = 16
 """Smaller states are padded to hold one whole tile."""
 WORKSPACE_BYTES = 384 << 20
 """Room for gate tables and readouts, which work in pieces so as not to grow with the state."""
+
+
+def check_qubit_count(count: int) -> None:
+    if count > MAX_QUBITS:
+        message = f"{show(count)} qubits, but the limit is {MAX_QUBITS} whatever the memory. Use fewer qubits."
+        raise Problem(message, code="limit_exceeded")
 
 
 def state_bytes(num_qubits: int, precision: Precision) -> int:

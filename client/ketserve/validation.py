@@ -1,43 +1,62 @@
 """Checks a request's shape against the schema, and words pydantic's findings for the caller."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar, get_args
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails, from_json
 
 from ketserve import schema, unsupported
+from ketserve.limits import Limits
 from ketserve.ops import find_op
-from ketserve.problems import Problem, at, not_supported, show, suggestion
+from ketserve.problems import Problem, at, check_limit, not_supported, show, suggestion
 
-_REQUEST = TypeAdapter(schema.JobRequest)
 _MOST_ERRORS_READ = 10_000
-_OUTPUT_SHAPES: dict[str, type] = {
-    "probabilities": schema.ProbabilitiesRequest,
-    "amplitudes": schema.AmplitudesRequest,
-    "counts": schema.ShotsRequest,
-    "samples": schema.ShotsRequest,
-    "expectation": schema.ExpectationRequest,
-}
-
+_Request = TypeVar("_Request")
 Path = Sequence[int | str]
 
 
-def validate_json(text: str) -> schema.JobRequest:
+class Form(Generic[_Request]):
+    def __init__(self, shape: type[_Request]) -> None:
+        self.shape = shape
+        self.adapter = TypeAdapter(shape)
+
+
+JOB = Form(schema.JobRequest)
+QUREG = Form(schema.QuregRequest)
+
+
+def _by_type(union: object) -> dict[str, type]:
+    return {name: shape for shape in get_args(union) for name in get_args(shape.__annotations__["type"])}
+
+
+_OUTPUT_SHAPES, _STATE_SHAPES = _by_type(schema.AnyOutput), _by_type(schema.AnyState)
+
+
+def decode_body(body: bytes, limits: Limits, code: str) -> str:
+    check_limit(limits, "max_body_bytes", len(body))
     try:
-        return _REQUEST.validate_json(text)
+        return body.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise Problem(f"The body is not UTF-8 text: see line {line}. Save it as UTF-8.", code=code) from None
+
+
+def validate_json(text: str, form: Form[_Request]) -> _Request:
+    try:
+        return form.adapter.validate_json(text)
     except ValidationError as failure:
         error = _first_error(failure)
     if error["type"] == "json_invalid":
         raise Problem(f"The body is not valid JSON: {error['ctx']['error']}.", code="invalid_json")
-    raise _explain(error, from_json(text))
+    raise _explain(error, from_json(text), form.shape)
 
 
-def validate_python(request: object) -> schema.JobRequest:
+def validate_python(request: object, form: Form[_Request]) -> _Request:
     try:
-        return _REQUEST.validate_python(request)
+        return form.adapter.validate_python(request)
     except ValidationError as failure:
-        raise _explain(_first_error(failure), request) from None
+        raise _explain(_first_error(failure), request, form.shape) from None
 
 
 def output_place(name: str) -> str:
@@ -51,41 +70,54 @@ def _first_error(failure: ValidationError) -> ErrorDetails:
     return min(failure.errors(include_url=False), key=lambda error: error["type"] != "extra_forbidden")
 
 
-def _explain(error: ErrorDetails, request: Any) -> Problem:
+def _explain(error: ErrorDetails, request: Any, root: type) -> Problem:
     path, kind, received = error["loc"], error["type"], error["input"]
-    match path:
-        case ("circuit", "ops", int(index), _, *_) if isinstance(
-            name := request["circuit"]["ops"][index].get("op"), str
-        ):
-            # The fields of an op that does not exist are beside the point.
-            with at(_place(path[:3])):
-                find_op(name)
+    _check_op_names(path, request)
     place = _place(path)
     if kind == "extra_forbidden":
-        return _unknown_field(path)
+        return _unknown_field(path, root)
     if kind == "missing":
         return Problem("this field is required.", place)
     if kind in ("union_tag_invalid", "union_tag_not_found"):
-        return _unknown_output(received).under(place)
-    if path == ("method",) and isinstance(received, str) and received in unsupported.METHODS:
-        return not_supported(f"the method {show(received)}", "Use 'auto' or 'statevector'", place)
+        return _unknown_type(received.get("type"), is_output=path[0] == "outputs").under(place)
+    if kind == "recursion_loop":
+        return Problem("the ops are nested too deeply. Flatten them.", "circuit.ops", "limit_exceeded")
     message = error["msg"].replace(" after validation", "")
     return Problem(f"{message[0].lower()}{message[1:]}; received {show(received)}.", place or "request")
 
 
-def _unknown_field(path: Path) -> Problem:
+def _check_op_names(path: Path, request: Any) -> None:
+    """The fields of an op that does not exist are beside the point."""
+    holder = request["circuit"] if path[:2] == ("circuit", "ops") else None
+    for end in range(3, len(path), 2):
+        if holder is None or path[end - 2] != "ops":
+            return
+        holder = holder["ops"][path[end - 1]]
+        if isinstance(name := holder.get("op"), str):
+            with at(_place(path[:end])):
+                find_op(name)
+
+
+def _unknown_field(path: Path, root: type) -> Problem:
     shape: type
+    refused: set[str] = set()
     match path[:-1]:
         case ():
-            shape, refused = schema.JobRequest, unsupported.REQUEST_FIELDS
-        case ("circuit",):
-            shape, refused = schema.CircuitRequest, unsupported.CIRCUIT_FIELDS
-        case ("circuit", "ops", _):
-            shape, refused = schema.OpRequest, unsupported.OP_FIELDS
+            shape, refused = root, unsupported.REQUEST_FIELDS if root is schema.JobRequest else refused
         case ("outputs", _, str(output_type)):
             shape, refused = _OUTPUT_SHAPES[output_type], unsupported.OUTPUT_FIELDS
+        case ("initial_state", str(state_type)):
+            shape = _STATE_SHAPES[state_type]
+        case ("circuit",):
+            shape = schema.CircuitRequest
+        case (*_, "ops", _):
+            shape = schema.OpRequest
+        case (*_, "when"):
+            shape = schema.ConditionRequest
+        case (*_, "terms", _):
+            shape = schema.SummandRequest
         case _:
-            shape, refused = schema.TermRequest, set()
+            shape = schema.TermRequest
     name, known = str(path[-1]), shape.__annotations__
     remedy = f"The fields here are {', '.join(known)}"
     if name in refused:
@@ -93,17 +125,18 @@ def _unknown_field(path: Path) -> Problem:
     return Problem(f"unknown field.{suggestion(name, known)} {remedy}.", _place(path))
 
 
-def _unknown_output(output: dict[str, object]) -> Problem:
-    received, remedy = output.get("type"), f"Use one of {', '.join(_OUTPUT_SHAPES)}"
-    if isinstance(received, str) and received in unsupported.OUTPUTS:
+def _unknown_type(received: object, is_output: bool) -> Problem:
+    noun, shapes = ("output", _OUTPUT_SHAPES) if is_output else ("state", _STATE_SHAPES)
+    remedy = f"Use one of {', '.join(shapes)}"
+    if is_output and isinstance(received, str) and received in unsupported.OUTPUTS:
         return not_supported(f"the output type {show(received)}", remedy, "type")
-    finding = "this field is required" if received is None else f"unknown output type {show(received)}"
+    finding = "this field is required" if received is None else f"unknown {noun} type {show(received)}"
     return Problem(f"{finding}. {remedy}.", "type")
 
 
 def _place(path: Path) -> str:
-    if path and path[0] == "outputs":
-        path = (*path[:2], *path[3:])  # pydantic puts the output's type after its name.
+    if path and (depth := {"outputs": 2, "initial_state": 1}.get(str(path[0]))):
+        path = (*path[:depth], *path[depth + 1 :])  # pydantic puts the value of `type` there.
     steps = (
         f".{step}" if isinstance(step, str) and step.isidentifier() and len(step) <= 60 else f"[{show(step)}]"
         for step in path

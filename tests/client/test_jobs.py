@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 import ketserve
 from ketserve.jobs import CheckedJob, check_job, read_job
 from ketserve.limits import Limits
-from ketserve.outputs import Shots
+from ketserve.output_types import Shots
 from ketserve.schema import JobRequest
 from tests.client.helpers import final_state, ops_job
 from tests.reference import simulate
@@ -23,7 +23,7 @@ SCHEMA = TypeAdapter(JobRequest).json_schema()
 def test_defaults():
     job = ops_job(2, [], seed=None)
     assert (job.precision, job.seed, job.name, job.timeout_s, job.registers) == ("double", None, None, None, None)
-    assert (job.num_clbits, job.outputs) == (0, {"counts": Shots("counts", 1024, (0, 1))})
+    assert (job.num_clbits, job.outputs) == (0, {"counts": Shots("counts", 1024, (0, 1), False)})
 
 
 def test_a_byte_order_mark_is_ignored():
@@ -45,8 +45,8 @@ def test_a_stored_job_opens_as_it_was(stored_by):
 
 
 def test_a_later_format_is_not_misread():
-    with pytest.raises(ketserve.KetserveError, match="format 2"):
-        CheckedJob.from_bytes(b'{"format": 2}')
+    with pytest.raises(ketserve.KetserveError, match="format 3"):
+        CheckedJob.from_bytes(b'{"format": 3}')
 
 
 def test_the_schema_describes_every_field_and_admits_no_others():

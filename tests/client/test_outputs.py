@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ketserve.outputs import Amplitudes, Probabilities, Shots
+from ketserve.output_types import Amplitudes, Probabilities, Shots
 from tests import reference
 from tests.client.helpers import expectation, ops_job
 from tests.random_circuits import as_pairs, random_pauli, random_state
@@ -24,12 +24,12 @@ def observable(terms, num_qubits=3, **fields):
         ({"type": "probabilities"}, [], Probabilities((0, 1, 2), None)),
         ({"type": "probabilities", "qubits": [2, 0]}, [], Probabilities((2, 0), None)),
         ({"type": "amplitudes"}, [], Amplitudes(None)),
-        ({"type": "samples"}, [], Shots("samples", 1024, (0, 1, 2))),
-        ({"type": "counts", "shots": 5}, MEASURES, Shots("counts", 5, (2, None, None, 0))),
-        ({"type": "counts", "clbits": [3, 1]}, MEASURES, Shots("counts", 1024, (0, None))),
-        ({"type": "counts", "qubits": [1, 0]}, MEASURES, Shots("counts", 1024, (1, 0))),
-        ({"type": "counts"}, [{"op": "measure", "qubits": [1]}], Shots("counts", 1024, (None, 1))),
-        ({"type": "counts"}, [*MEASURES, {"op": "measure", "qubits": [0]}], Shots("counts", 1024, (0, None, None, 0))),
+        ({"type": "samples"}, [], Shots("samples", 1024, (0, 1, 2), False)),
+        ({"type": "counts", "shots": 5}, MEASURES, Shots("counts", 5, (0, 1, 2, 3), True)),
+        ({"type": "counts", "clbits": [3, 1]}, MEASURES, Shots("counts", 1024, (3, 1), True)),
+        ({"type": "counts", "qubits": [1, 0]}, MEASURES, Shots("counts", 1024, (1, 0), False)),
+        ({"type": "counts"}, [{"op": "measure", "qubits": [1]}], Shots("counts", 1024, (0, 1), True)),
+        ({"type": "counts"}, [*MEASURES, {"op": "measure", "qubits": [0]}], Shots("counts", 1024, (0, 1, 2, 3), True)),
     ],
 )
 def test_defaults_are_filled_in(output, ops, expected):

@@ -10,7 +10,7 @@ from ketserve import InvalidRequest
 from ketserve.jobs import read_qasm_job
 from ketserve.limits import Limits
 from ketserve.ops import OPS
-from ketserve.outputs import Shots
+from ketserve.output_types import Shots
 from tests.client.helpers import HEADER, final_state, qasm_job, refusal
 from tests.random_circuits import random_state
 
@@ -104,12 +104,13 @@ def test_files_read_the_same_however_they_were_saved(line_end, encoding):
 def test_registers_are_laid_end_to_end():
     job = qasm_job(HEADER + "qreg p[1]; creg b[1]; qreg q[2]; creg a[2]; creg z[1]; measure q -> a; measure p -> b;")
     assert (job.num_qubits, job.num_clbits, job.registers) == (3, 4, {"b": [0], "a": [1, 2], "z": [3]})
-    assert job.outputs == {"counts": Shots("counts", 1024, (0, 1, 2, None))}
+    assert job.outputs == {"counts": Shots("counts", 1024, (0, 1, 2, 3), True)}
+    assert job.program().measured == {0: 0, 1: 1, 2: 2}
 
 
 def test_a_posted_file_takes_shots_and_seed():
     job = read_qasm_job(b"qreg q[1];", Limits(), shots=77, seed=5)
-    assert (job.outputs, job.seed) == ({"counts": Shots("counts", 77, (0,))}, 5)
+    assert (job.outputs, job.seed) == ({"counts": Shots("counts", 77, (0,), False)}, 5)
     for options in ({"shots": 0}, {"shots": 10**9}, {"seed": -1}):
         with pytest.raises(InvalidRequest, match=next(iter(options))):
             read_qasm_job(b"qreg q[1];", Limits(), **options)
@@ -181,9 +182,6 @@ def test_incomplete_programs_get_a_remedy(program, text):
     [
         ("OPENQASM 3.0;", 1),
         ('include "stdgates.inc";', 1),
-        (HEADER + "qreg q[1];\nreset q;", 4),
-        (HEADER + "qreg q[1]; creg c[1];\nif (c==1) x q;", 4),
-        (HEADER + "qreg q[1]; creg c[1]; x q;\nmeasure q -> c;\nx q;", 5),
     ],
 )
 def test_unsupported_statements_are_refused_by_line(program, line):

@@ -7,6 +7,7 @@ from ketserve.circuit import CircuitBuilder
 from ketserve.expressions import Expression, evaluate
 from ketserve.ops import OPS, OPS_BY_NAME, Op
 from ketserve.problems import Problem, plural, show
+from ketserve.values import mask_of
 
 
 class Gate(NamedTuple):
@@ -67,10 +68,7 @@ def check_call(gate: Gate, num_params: int, num_qubits: int) -> None:
 
 def expand(gate: Gate, arguments: Sequence[float], qubits: Sequence[int], builder: CircuitBuilder) -> None:
     if gate.op:
-        mask = 0
-        for qubit in qubits:
-            mask |= 1 << qubit
-        builder.add(gate.op.name, qubits, arguments, mask)
+        builder.add(gate.op.name, qubits, arguments, mask_of(qubits))
     elif gate.body is None:
         raise Problem(f"{show(gate.name)} is opaque, so its matrix is unknown. Define it with 'gate' instead.")
     else:

@@ -6,17 +6,22 @@ from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
 
 from ketserve.circuit import Circuit, CircuitBuilder
+from ketserve.conditions import Equals
 from ketserve.expressions import INFIXES, Expression, ExpressionParser, evaluate
 from ketserve.problems import Budget, Problem, check_limit, not_supported, show, suggestion
+from ketserve.program import Measure, Reset
 from ketserve.qasm.gates import PRIMITIVES, QELIB1, Call, Gate, check_call, declare_opaque, define, expand
 from ketserve.qasm.registers import Registers, broadcast
-from ketserve.scanner import NAME, NUMBER, Scanner, SourceProblem
+from ketserve.scanner import NAME, NUMBER, Scanner, SourceProblem, plain_lines
+from ketserve.steps import Action
 
 _INFIXES = {**INFIXES, "^": INFIXES["**"]}
 _KEYWORDS = {"OPENQASM", "include", "qreg", "creg", "gate", "opaque", "measure", "barrier", "reset", "if"}
-_LINE_END = re.compile(r"\r\n?")
 _COMMENT = re.compile(r"//.*")
-_CALL = re.compile(rf"\s*+({NAME})\s*+(\([^;]*\)|)([^;(){{]*+);")
+_IF = r"(if\s*+\([^;()]*+\))"
+_CALL = re.compile(rf"\s*+(?:{_IF}\s*+)?+({NAME})\s*+(\([^;]*\)|)([^;(){{]*+);")
+_MOST_VALUE_DIGITS = 4000
+"""Python converts no more than 4,300."""
 _PLAIN_NUMBERS = re.compile(rf"\((?: *+-?{NUMBER} *+(?:,(?!\))|(?=\))))++\)")
 
 _Item = TypeVar("_Item")
@@ -26,7 +31,7 @@ _Applications = list[tuple[int, ...]]
 
 def read_qasm(text: str, budget: Budget) -> Circuit:
     # Comments run to the end of their line, so removing them moves no line or column.
-    source = _COMMENT.sub("", _LINE_END.sub("\n", text.removeprefix("\ufeff")))
+    source = _COMMENT.sub("", plain_lines(text))
     reader = _Reader(source, budget)
     try:
         return reader.read()
@@ -48,8 +53,11 @@ class _Reader:
         self._registers = Registers()
         self._gates = dict(PRIMITIVES)
         self._own_gates: set[str] = set()
-        self._statements: list[tuple[int, Gate | None, Sequence[float], _Applications]] = []
-        """Calls and, without a gate, measurements, each with its offset."""
+        self._statements: list[tuple[int, Equals | None, Gate, Sequence[float], _Applications] | Action] = []
+        """Each call has its offset and its condition first."""
+        self._conditions: dict[tuple[range, int], Equals] = {}
+        self._known_conditions: dict[str | None, Equals | None] = {None: None}
+        self._known_actions: dict[tuple[str | None, str, str], list[Action]] = {}
         self._known_arguments: dict[str, Sequence[float]] = {"": ()}
         self._known_operands: dict[str, tuple[int, _Applications]] = {}
 
@@ -61,13 +69,15 @@ class _Reader:
         if not self._registers.sizes["qreg"]:
             raise Problem("the program has no qubits. Declare some, as in 'qreg q[2];'.")
         builder = CircuitBuilder()
-        for offset, gate, arguments, applications in self._statements:
-            self.statement_offset = offset
-            for bits in applications:
-                if gate is None:
-                    builder.measure(*bits)
-                else:
-                    expand(gate, arguments, bits, builder)
+        for statement in self._statements:
+            if not isinstance(statement, tuple):
+                builder.add_action(statement)
+                continue
+            self.statement_offset, when, gate, arguments, applications = statement
+            if when is not builder.when:
+                builder.set_condition(when)
+            for qubits in applications:
+                expand(gate, arguments, qubits, builder)
         return builder.finish(self._registers.sizes["qreg"], self._registers.sizes["creg"], self._registers.classical())
 
     def _version(self) -> None:
@@ -84,10 +94,16 @@ class _Reader:
         scanner = self._scanner
         offset = scanner.offset
         while found := _CALL.match(scanner.source, offset):
-            name, argument_text, operand_text = found.groups()
+            if_text, name, argument_text, operand_text = found.groups()
             gate, operands = self._gates.get(name), self._known_operands.get(operand_text)
-            if gate is None or operands is None:
-                break
+            if gate is None or operands is None or if_text not in self._known_conditions:
+                actions = self._known_actions.get((if_text, name, operand_text))
+                if actions is None or argument_text:
+                    break
+                self.statement_offset = found.start(2)
+                self._record_actions(actions)
+                offset = found.end()
+                continue
             arguments = self._known_arguments.get(argument_text)
             if arguments is None:
                 if not _PLAIN_NUMBERS.fullmatch(argument_text):
@@ -95,17 +111,17 @@ class _Reader:
                 arguments = tuple(map(float, argument_text[1:-1].split(",")))
                 if not all(map(math.isfinite, arguments)):
                     break
-            self.statement_offset = found.start(1)
-            self._record_call(gate, arguments, *operands)
+            self.statement_offset = found.start(2)
+            self._record_call(gate, arguments, *operands, self._known_conditions[if_text])
             offset = found.end()
         scanner.seek(offset)
 
     def _statement(self) -> None:
         scanner = self._scanner
         self.statement_offset = scanner.offset
-        if scanner.token not in _KEYWORDS:
+        if scanner.token not in _KEYWORDS or scanner.token in ("measure", "reset", "if"):
             if not scanner.accept(";"):
-                self._call()
+                self._operation()
             return
         match keyword := scanner.take():
             case "gate" | "opaque":
@@ -115,15 +131,11 @@ class _Reader:
                 self._include()
             case "qreg" | "creg":
                 self._registers.declare(keyword, scanner, self._limits)
-            case "measure":
-                self._measure()
             case "barrier":
                 self._list(lambda: self._registers.read_operand("qreg", scanner), ";")
                 self._count(1)
-            case "OPENQASM":
-                raise Problem("the version must be the first statement, and appear once.")
             case _:
-                raise not_supported(repr(keyword), "A circuit may hold gates, barriers and final measurements")
+                raise Problem("the version must be the first statement, and appear once.")
         scanner.expect(";")
 
     def _include(self) -> None:
@@ -135,18 +147,20 @@ class _Reader:
         for gate in QELIB1.values():
             self._gates.setdefault(gate.name, gate)
 
-    def _measure(self) -> None:
-        qubits = self._registers.read_operand("qreg", self._scanner)
-        self._scanner.expect("->")
-        clbits = self._registers.read_operand("creg", self._scanner)
-        if isinstance(qubits, range) != isinstance(clbits, range):
-            raise Problem("measure takes two whole registers or two single bits, not one of each.")
-        applications = broadcast([qubits, clbits])
-        self._count(len(applications))
-        self._statements.append((self.statement_offset, None, (), applications))
-
-    def _call(self) -> None:
+    def _operation(self) -> None:
+        """Reads a call, measure or reset with any `if` before it, and remembers its parts for the next like it."""
         scanner = self._scanner
+        found = _CALL.match(scanner.source, scanner.offset)
+        when = self._condition() if scanner.accept("if") else None
+        if scanner.token in ("measure", "reset"):
+            actions = self._measure(when) if scanner.take() == "measure" else self._reset(when)
+            scanner.expect(";")
+            self._record_actions(actions)
+            if found:
+                self._known_actions[found[1], found[2], found[4]] = actions
+            return
+        if scanner.token in _KEYWORDS:
+            raise scanner.expected("a gate call, 'measure' or 'reset'")
         gate = self._gate()
         arguments = tuple(evaluate(expression, {}) for expression in self._arguments(()))
         operands = self._list(lambda: self._registers.read_operand("qreg", scanner), ";")
@@ -155,17 +169,53 @@ class _Reader:
         applications = broadcast(operands)
         for qubits in applications:
             _check_distinct(qubits, "qubit")
-        self._record_call(gate, arguments, len(operands), applications)
-        if found := _CALL.match(scanner.source, self.statement_offset):
-            self._known_arguments[found[2]] = arguments
-            self._known_operands[found[3]] = (len(operands), applications)
+        self._record_call(gate, arguments, len(operands), applications, when)
+        if found:
+            self._known_conditions[found[1]] = when
+            self._known_arguments[found[3]] = arguments
+            self._known_operands[found[4]] = (len(operands), applications)
 
-    def _record_call(self, gate: Gate, arguments: Sequence[float], width: int, applications: _Applications) -> None:
-        check_call(gate, len(arguments), width)
+    def _condition(self) -> Equals:
+        scanner = self._scanner
+        scanner.expect("(")
+        operand = self._registers.read_operand("creg", scanner)
+        clbits = operand if isinstance(operand, range) else range(operand, operand + 1)
+        scanner.expect("==")
+        value = scanner.take_whole_number(_MOST_VALUE_DIGITS)
+        scanner.expect(")")
+        if (clbits, value) not in self._conditions:
+            self._budget.spend("max_expansion_steps", len(clbits))
+            self._conditions[clbits, value] = Equals(tuple(clbits), value)
+        return self._conditions[clbits, value]
+
+    def _measure(self, when: Equals | None) -> list[Action]:
+        qubits = self._registers.read_operand("qreg", self._scanner)
+        self._scanner.expect("->")
+        clbits = self._registers.read_operand("creg", self._scanner)
+        if isinstance(qubits, range) != isinstance(clbits, range):
+            raise Problem("measure takes two whole registers or two single bits, not one of each.")
+        pairs = broadcast([qubits, clbits])
+        if when and pairs:
+            # As one action, it reads the condition once, before it overwrites those clbits.
+            return [Measure(tuple(pair[0] for pair in pairs), tuple(pair[1] for pair in pairs), when=when)]
+        return [Measure((qubit,), (clbit,)) for qubit, clbit in pairs]
+
+    def _reset(self, when: Equals | None) -> list[Action]:
+        return [Reset(qubits, when=when) for qubits in broadcast([self._registers.read_operand("qreg", self._scanner)])]
+
+    def _record_actions(self, actions: list[Action]) -> None:
+        self._count(len(actions))
+        self._statements += actions
+
+    def _record_call(
+        self, gate: Gate, arguments: Sequence[float], width: int, applications: _Applications, when: Equals | None
+    ) -> None:
+        if len(arguments) != len(gate.params) or width != gate.num_qubits:
+            check_call(gate, len(arguments), width)
         self._count((gate.size or 1) * len(applications))
         if gate.expansion_steps:
             self._budget.spend("max_expansion_steps", gate.expansion_steps * len(applications))
-        self._statements.append((self.statement_offset, gate, arguments, applications))
+        self._statements.append((self.statement_offset, when, gate, arguments, applications))
 
     def _count(self, size: int) -> None:
         # A statement on an empty register still takes time and memory.

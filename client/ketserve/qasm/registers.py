@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from ketserve.circuit import check_qubit_count
 from ketserve.limits import Limits
 from ketserve.problems import Problem, check_limit, plural, show
 from ketserve.scanner import Scanner, SourceProblem
+from ketserve.sizing import check_qubit_count
 
 _MOST_DIGITS = 18
 _LONGEST_NAME = 256
@@ -33,7 +33,7 @@ class Registers:
         name = scanner.take_kind("name", "a register's name")
         scanner.expect("[")
         start = self.sizes[keyword]
-        self.sizes[keyword] += _whole_number(scanner)
+        self.sizes[keyword] += scanner.take_whole_number(_MOST_DIGITS)
         scanner.expect("]")
         self._by_name[name] = Register(keyword, range(start, self.sizes[keyword]))
         check_qubit_count(self.sizes["qreg"])
@@ -50,7 +50,7 @@ class Registers:
             raise SourceProblem(f"{show(name)} is a {register.keyword}, but a {keyword} is needed here.", offset)
         if not scanner.accept("["):
             return register.bits
-        index = _whole_number(scanner)
+        index = scanner.take_whole_number(_MOST_DIGITS)
         if index >= len(register.bits):
             extent = f"{plural(len(register.bits), 'bit')}, numbered from 0"
             raise SourceProblem(f"index {index} is outside register {show(name)}, which has {extent}.", offset)
@@ -70,9 +70,3 @@ def broadcast(operands: list[Operand]) -> list[tuple[int, ...]]:
         tuple(operand[index] if isinstance(operand, range) else operand for operand in operands)
         for index in range(max(sizes, default=1))
     ]
-
-
-def _whole_number(scanner: Scanner) -> int:
-    if scanner.kind != "number" or not scanner.token.isdigit() or len(scanner.token) > _MOST_DIGITS:
-        raise scanner.expected(f"a whole number of at most {_MOST_DIGITS} digits")
-    return int(scanner.take())

@@ -1,0 +1,73 @@
+"""The order of a circuit's ops, with its loops still rolled up."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ketserve.program import Collapse, Combine, Condition, Measure, Record, Reset, SetAmplitudes
+
+
+class Span(NamedTuple):
+    """The ops at neighbouring positions, all of which become operators."""
+
+    start: int
+    stop: int
+    touched_mask: int
+    left_only: bool = False
+    when: Condition | None = None
+
+
+class Repeat(NamedTuple):
+    times: int
+    body: Sequence["Step"]
+    when: Condition | None = None
+    """Read once, on entry."""
+
+
+Action = Measure | Reset | Collapse | SetAmplitudes | Combine | Record
+Step = Span | Repeat | Action
+
+
+def walk(steps: Sequence[Step], times: int = 1) -> Iterator[tuple[Action, int]]:
+    """Each action as it is written, with how often it runs if every condition holds."""
+    for step in steps:
+        if isinstance(step, Repeat):
+            yield from walk(step.body, times * step.times)
+        elif not isinstance(step, Span):
+            yield step, times
+
+
+def written_clbits(steps: Sequence[Step]) -> set[int]:
+    return {clbit for action, _ in walk(steps) if isinstance(action, Measure) for clbit in action.clbits}
+
+
+@dataclass
+class Tally:
+    """Totals over a run in which every condition holds. Those of qubits count each time that one is read."""
+
+    written_clbits: set[int] = field(default_factory=set)
+    final_clbits: set[int] = field(default_factory=set)
+    mid_circuit_qubits: int = 0
+    reset_qubits: int = 0
+    record_ops: int = 0
+    records: Counter[str] = field(default_factory=Counter)
+    """How often each output is recorded. One that only a loop of no turns names is here too."""
+
+
+def count_actions(steps: Sequence[Step]) -> Tally:
+    tally = Tally()
+    for action, times in walk(steps):
+        if isinstance(action, Measure):
+            tally.written_clbits.update(action.clbits)
+            if action.is_final:
+                tally.final_clbits.update(action.clbits)
+            else:
+                tally.mid_circuit_qubits += times * len(action.qubits)
+        elif isinstance(action, Reset):
+            tally.reset_qubits += times * len(action.qubits)
+        elif isinstance(action, Record):
+            tally.record_ops += times
+            for name in action.outputs:
+                tally.records[name] += times
+    return tally

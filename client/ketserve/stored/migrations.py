@@ -1,0 +1,43 @@
+"""Rewrites the documents of earlier releases in the next format."""
+
+from ketserve.stored.documents import Document
+
+
+def from_format_1(job: Document) -> Document:
+    """Format 1 held gates and final measurements on a state vector."""
+    circuit, settings = job["circuit"], job["settings"]
+    num_qubits, measured = circuit["num_qubits"], dict(circuit.pop("measured"))
+    length = sum(group["positions"]["shape"][0] for group in circuit["groups"])
+    steps = [["span", None, 0, length, (1 << num_qubits) - 1, False]]
+    steps += (["measure", None, [qubit], [clbit], True] for clbit, qubit in measured.items())
+    outputs = {name: _output_from_format_1(output, circuit, measured) for name, output in job["outputs"].items()}
+    return {
+        "circuit": circuit | {"steps": steps, "conditions": [], "noise_bits": None},
+        "shape": [num_qubits, "statevector", settings.pop("precision")],
+        "initial_state": None,
+        "outputs": outputs,
+        "recorded": [],
+        "measures": bool(measured),
+        "qureg": None,
+        "if_version": None,
+        "quregs_read": [],
+        **settings,
+    }
+
+
+def _output_from_format_1(output: Document, circuit: Document, measured: dict[int, int]) -> Document:
+    if output["type"] == "expectation":
+        observable = [output[key] for key in ("x_masks", "z_masks", "coefficients", "diagonals")]
+        return {"type": "expectation", "observable": observable, "complex": output["complex"]}
+    if output["type"] not in ("counts", "samples"):
+        return output
+    # Format 1 kept only the qubit behind each bit, or null for a clbit never written. Any clbits with those
+    # sources read the same, and they are needed only where distinct qubits cannot stand for the bits.
+    bits = sources = output["sources"]
+    of_clbits = None in sources or len(set(sources)) < len(sources)
+    if of_clbits:
+        clbits: dict[int | None, list[int]] = {}
+        for clbit in reversed(range(circuit["num_clbits"])):
+            clbits.setdefault(measured.get(clbit), []).append(clbit)
+        bits = [clbits[source].pop() for source in sources]
+    return {"type": "shots", "kind": output["type"], "shots": output["shots"], "bits": bits, "of_clbits": of_clbits}
