@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ketserve.errors import KetserveError
 from ketserve.operators import Precision
 from ketserve.results import Device
-from ketserve_kernels.jit import Complexes, Floats, Ints
+from ketserve.values import Complexes, Integers, Reals
 from ketserve_kernels.stage import Shape, Stage
 
 Amplitudes: TypeAlias = NDArray[np.complexfloating[Any, Any]]
@@ -36,10 +36,10 @@ class PowerXor(NamedTuple):
 
     controls: int
     values: int
-    powers: Ints
+    powers: Integers
     """For each byte of an address, and each value of it, base to the power that its input bits contribute."""
     modulus: int
-    flips: Ints
+    flips: Integers
     """For each byte of the result, and each value of it, the address bits to flip."""
 
 
@@ -53,16 +53,16 @@ class Reduction(NamedTuple):
     base: int
     apart: int
     looped: int
-    columns: Ints
+    columns: Integers
     num_sums: int
 
 
 class Draws(NamedTuple):
     """Draws `starts[i]` up to `starts[i + 1]` fall in chunk `chunks[i]`, at rising `fractions` of its probability."""
 
-    chunks: Ints
-    starts: Ints
-    fractions: Floats
+    chunks: Integers
+    starts: Integers
+    fractions: Reals
 
 
 class PauliGroups(NamedTuple):
@@ -74,11 +74,11 @@ class PauliGroups(NamedTuple):
     A group's terms are sorted into 32 runs: real parts first, then by the bits of `signs` that number a strip.
     """
 
-    flips: Ints
-    starts: Ints
+    flips: Integers
+    starts: Integers
     """32 for each group, and one more."""
-    signs: Ints
-    weights: Floats
+    signs: Integers
+    weights: Reals
 
 
 class State(Protocol):
@@ -90,7 +90,7 @@ class State(Protocol):
     def load_tables(self, tables: Complexes) -> None:
         """Sets the entries that later stages refer to."""
 
-    def run(self, stage: Stage) -> Ints:
+    def run(self, stage: Stage) -> Integers:
         """Returns where each address bit went."""
 
     def clear(self, start: int, stop: int) -> None:
@@ -98,12 +98,12 @@ class State(Protocol):
 
     def power_xor(self, size_bits: int, permutation: PowerXor) -> None: ...
 
-    def gather(self, address_bits: Ints, indices: Ints | range) -> Amplitudes:
+    def gather(self, address_bits: Integers, indices: Integers | range) -> Amplitudes:
         """The amplitudes at `indices`, whose bit q lies at address bit `address_bits[q]`."""
 
-    def sum_squares(self, reduction: Reduction) -> Floats: ...
+    def sum_squares(self, reduction: Reduction) -> Reals: ...
 
-    def pick(self, draws: Draws) -> Ints:
+    def pick(self, draws: Draws) -> Integers:
         """The address of each draw, which never has amplitude zero."""
 
     def sum_paulis(self, size_bits: int, groups: PauliGroups) -> float: ...

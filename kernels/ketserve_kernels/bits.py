@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from ketserve_kernels.jit import Ints, jit_helper
+from ketserve.values import Integers
+from ketserve_kernels.jit import jit_helper
 
 
 def mask_of(bits: Iterable[int]) -> int:
@@ -51,7 +52,7 @@ def deposit(value: int, mask: int) -> int:
 
 
 @jit_helper
-def move_bits(mask: int, destinations: Ints) -> int:
+def move_bits(mask: int, destinations: Integers) -> int:
     """Moves each set bit b to bit `destinations[b]`."""
     result = 0
     while mask:

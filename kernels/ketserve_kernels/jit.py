@@ -10,16 +10,12 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numba.extending
-import numpy as np
 from numpy.typing import NDArray
 
 from ketserve import operators, sizing
 from ketserve.errors import KetserveError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Ints: TypeAlias = NDArray[np.int64]
-Floats: TypeAlias = NDArray[np.float64]
-Complexes: TypeAlias = NDArray[np.complex128]
 Record: TypeAlias = Any
 """One element of a structured array. Compiled code passes it by reference and reads its fields as attributes."""
 Records: TypeAlias = NDArray[Any]

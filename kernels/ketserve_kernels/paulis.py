@@ -3,20 +3,20 @@
 import numpy as np
 
 from ketserve.operators import Observable
+from ketserve.values import Integers, Reals
 from ketserve_kernels.backend import STRIP_BITS, PauliGroups, State
-from ketserve_kernels.jit import Floats, Ints
 
 TERMS_A_PIECE = 1 << 16
 """Bounds the memory that the terms take on a device."""
 
 
-def pauli_expectation(state: State, size_bits: int, address_bits: Ints, observable: Observable) -> complex:
+def pauli_expectation(state: State, size_bits: int, address_bits: Integers, observable: Observable) -> complex:
     flips, signs = (
         np.bitwise_or.reduce((masks[:, None] >> np.arange(len(address_bits)) & 1) << address_bits, axis=1)
         for masks in (observable.x_masks, observable.z_masks)
     )
 
-    def total(coefficients: Floats) -> float:
+    def total(coefficients: Reals) -> float:
         used = np.flatnonzero(coefficients)
         used = used[np.argsort(flips[used], kind="stable")]
         pieces = (used[start : start + TERMS_A_PIECE] for start in range(0, len(used), TERMS_A_PIECE))
@@ -25,7 +25,7 @@ def pauli_expectation(state: State, size_bits: int, address_bits: Ints, observab
     return complex(total(observable.coefficients.real), total(observable.coefficients.imag))
 
 
-def _group(flips: Ints, signs: Ints, coefficients: Floats) -> PauliGroups:
+def _group(flips: Integers, signs: Integers, coefficients: Reals) -> PauliGroups:
     # A string is i^y X^flips Z^signs. A pair of amplitudes adds p + (-1)^y conj(p), with p as in PauliGroups.
     num_y = np.bitwise_count(flips & signs).astype(np.int64)
     weights = coefficients * np.where(flips, 2.0, 1.0) * np.where((num_y + 1) & 2, -1.0, 1.0)

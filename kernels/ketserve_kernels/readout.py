@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from ketserve.values import Integers, Reals
 from ketserve_kernels.backend import ADDRESS_BYTES, CHUNK_BITS, STRIP_BITS, Draws, Reduction, State
 from ketserve_kernels.bits import deposit, mask_of
-from ketserve_kernels.jit import Floats, Ints, jit
+from ketserve_kernels.jit import jit
 
 PIECE_BITS = 22
 """A device returns at most 2^22 sums or draws at a time."""
@@ -12,7 +13,7 @@ TASK_BITS = 12
 """Enough tasks to fill a large GPU."""
 
 
-def marginal(state: State, size_bits: int, bits: list[int]) -> Floats:
+def marginal(state: State, size_bits: int, bits: list[int]) -> Reals:
     """The chance of each value of the address bits `bits`."""
     high = [bit for bit in bits if bit >= STRIP_BITS]
     fixed = high[len(high) - max(len(bits) - PIECE_BITS, 0) :]
@@ -34,7 +35,7 @@ def marginal(state: State, size_bits: int, bits: list[int]) -> Floats:
     return result.ravel()
 
 
-def sample(state: State, size_bits: int, shots: int, rng: np.random.Generator) -> Ints:
+def sample(state: State, size_bits: int, shots: int, rng: np.random.Generator) -> Integers:
     """Draws addresses: first a chunk for each shot, then an amplitude in it. No chunk is read more than twice."""
     chances = marginal(state, size_bits, list(range(CHUNK_BITS, size_bits)))
     uniform = rng.random(shots)
@@ -48,7 +49,7 @@ def sample(state: State, size_bits: int, shots: int, rng: np.random.Generator) -
 
 
 @jit
-def _assign_to_chunks(chances: Floats, uniform: Floats) -> tuple[Ints, Ints, Floats]:
+def _assign_to_chunks(chances: Reals, uniform: Reals) -> tuple[Integers, Integers, Reals]:
     total, last = 0.0, 0
     for chunk in range(len(chances)):
         total += chances[chunk]
@@ -71,7 +72,7 @@ def _assign_to_chunks(chances: Floats, uniform: Floats) -> tuple[Ints, Ints, Flo
 
 
 @jit
-def indices_at(addresses: Ints, address_bits: Ints) -> Ints:
+def indices_at(addresses: Integers, address_bits: Integers) -> Integers:
     indices = np.empty(len(addresses), np.int64)
     by_byte = np.zeros((ADDRESS_BYTES, 256), np.int64)
     for qubit in range(len(address_bits)):

@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 
 from ketserve.operators import Kind, Observable, Operators, Precision
+from ketserve.values import Integers, Reals
 from ketserve_kernels import readout
 from ketserve_kernels.backend import CHUNK_BITS, Amplitudes, Backend, Stop
-from ketserve_kernels.jit import Floats, Ints
 from ketserve_kernels.paulis import pauli_expectation
 from ketserve_kernels.planner.fusion import fuse
 from ketserve_kernels.planner.layout import Layout
@@ -50,16 +50,16 @@ class Register:
             start = index + 1
         self._apply_in_stages(operators, start, len(operators.kinds))
 
-    def amplitudes(self, indices: Ints | None = None) -> Amplitudes:
+    def amplitudes(self, indices: Integers | None = None) -> Amplitudes:
         wanted = range(1 << self.num_qubits) if indices is None else np.array(indices, np.int64)
         return self._state.gather(self._materialise(), wanted)
 
-    def probabilities(self, qubits: Sequence[int]) -> Floats:
+    def probabilities(self, qubits: Sequence[int]) -> Reals:
         """The chance of each outcome of `qubits`, the first being the least significant."""
         bits = self._materialise()[list(qubits)].tolist()
         return readout.marginal(self._state, self._layout.size_bits, bits)
 
-    def sample(self, shots: int, rng: np.random.Generator) -> Ints:
+    def sample(self, shots: int, rng: np.random.Generator) -> Integers:
         """Independent draws of a basis state."""
         address_bits = self._materialise()
         return readout.indices_at(readout.sample(self._state, self._layout.size_bits, shots, rng), address_bits)
@@ -76,7 +76,7 @@ class Register:
             self._state.load_tables(fused.tables)
             run_stages(fused, self._state.shape(fused.widest), self._layout, self._state.run)
 
-    def _materialise(self) -> Ints:
+    def _materialise(self) -> Integers:
         """Puts the whole state in memory, padded to the size that readouts need. Returns each qubit's address bit."""
         layout = self._layout
         stored_bits = layout.size_bits

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ketserve.operators import Precision
 from ketserve.sizing import SMALLEST_BUFFER_QUBITS, state_bytes
+from ketserve.values import Complexes, Integers, Reals
 from ketserve_kernels.backend import (
     AMPLITUDE_TYPES,
     CHUNK_BITS,
@@ -23,7 +24,6 @@ from ketserve_kernels.cpu import machine, passes
 from ketserve_kernels.cpu.executor import run_tiles, scratch_bytes
 from ketserve_kernels.cpu.program import translate
 from ketserve_kernels.cpu.vectors import VECTOR_BYTES
-from ketserve_kernels.jit import Complexes, Floats, Ints
 from ketserve_kernels.stage import WIDE, Shape, Stage
 
 GROUP_BYTES = 1 << 14
@@ -94,7 +94,7 @@ class CpuState:
     def load_tables(self, tables: Complexes) -> None:
         self._tables = tables.astype(self._amplitudes.dtype, copy=False).view(self._real_type)
 
-    def run(self, stage: Stage) -> Ints:
+    def run(self, stage: Stage) -> Integers:
         program, destinations = translate(stage, self._shape, self._amplitudes.dtype)
         arguments = self._amplitudes.view(self._real_type), program, self._tables, stage.tile, 1 << stage.stored_bits
 
@@ -113,18 +113,18 @@ class CpuState:
     def power_xor(self, size_bits: int, permutation: PowerXor) -> None:
         self._run(passes.power_xor, 1 << size_bits - STRIP_BITS, 4 << STRIP_BITS, permutation)
 
-    def gather(self, address_bits: Ints, indices: Ints | range) -> Amplitudes:
+    def gather(self, address_bits: Integers, indices: Integers | range) -> Amplitudes:
         result = np.empty(len(indices), self._amplitudes.dtype)
         listed = np.empty(0, np.int64) if isinstance(indices, range) else indices
         self._run(passes.gather, len(result), 4, address_bits, listed, result)
         return result
 
-    def sum_squares(self, reduction: Reduction) -> Floats:
+    def sum_squares(self, reduction: Reduction) -> Reals:
         sums, task_size = np.zeros(reduction.num_sums), 1 << STRIP_BITS + reduction.looped.bit_count()
         self._run(passes.sum_squares, 1 << reduction.apart.bit_count(), task_size, reduction, sums)
         return sums
 
-    def pick(self, draws: Draws) -> Ints:
+    def pick(self, draws: Draws) -> Integers:
         addresses = np.empty(len(draws.fractions), np.int64)
         self._run(passes.pick, len(draws.chunks), 2 << CHUNK_BITS, draws, addresses)
         return addresses

@@ -27,16 +27,17 @@ from ketserve_kernels.cpu.vectors import (
 from ketserve_kernels.jit import Record, jit_inline, jit_kernel
 from ketserve_kernels.stage import EXCHANGE, FLIP, LOOKUP, MATRIX_1, MATRIX_2, PHASE, ROTATE
 
-Reals: TypeAlias = NDArray[Any]
+Parts: TypeAlias = NDArray[Any]
+"""Real and imaginary parts, in the precision of the state."""
 
 
 @jit_inline
-def _lanes(tile: Reals) -> int:
+def _lanes(tile: Parts) -> int:
     return VECTOR_BYTES // tile.itemsize
 
 
 @jit_inline
-def _at(tile: Reals, row: int) -> int:
+def _at(tile: Parts, row: int) -> int:
     """Where a row is. Gaps spread every group over all the cache's sets; disjoint row bits still add."""
     return (row + (row >> 5) + (row >> 10)) * 2 * _lanes(tile)
 
@@ -56,7 +57,7 @@ def _factor(program: Program, command: Record, place: int) -> Row:
 
 
 @jit_inline
-def _put(tile: Reals, at: int, new: Row, old: Row, lanes: int) -> None:
+def _put(tile: Parts, at: int, new: Row, old: Row, lanes: int) -> None:
     if lanes == -1:
         store(tile, at, new)
     else:
@@ -64,7 +65,7 @@ def _put(tile: Reals, at: int, new: Row, old: Row, lanes: int) -> None:
 
 
 @jit_inline
-def _phase(tile: Reals, base: int, free: int, factor: Row) -> None:
+def _phase(tile: Parts, base: int, free: int, factor: Row) -> None:
     row = 0
     for _ in range(count_subsets(free)):
         at = base + _at(tile, row)
@@ -73,7 +74,7 @@ def _phase(tile: Reals, base: int, free: int, factor: Row) -> None:
 
 
 @jit_inline
-def _rotate(tile: Reals, base: int, free: int, step: int, factor: Row, slope: Row) -> None:
+def _rotate(tile: Parts, base: int, free: int, step: int, factor: Row, slope: Row) -> None:
     row = 0
     for _ in range(count_subsets(free)):
         at = base + _at(tile, row)
@@ -84,7 +85,7 @@ def _rotate(tile: Reals, base: int, free: int, step: int, factor: Row, slope: Ro
 
 
 @jit_inline
-def _flip(tile: Reals, base: int, free: int, step: int, lanes: int) -> None:
+def _flip(tile: Parts, base: int, free: int, step: int, lanes: int) -> None:
     row = 0
     for _ in range(count_subsets(free)):
         at = base + _at(tile, row)
@@ -95,7 +96,7 @@ def _flip(tile: Reals, base: int, free: int, step: int, lanes: int) -> None:
 
 
 @jit_inline
-def _trade(tile: Reals, base: int, free: int, step: int, bit: int) -> None:
+def _trade(tile: Parts, base: int, free: int, step: int, bit: int) -> None:
     row = 0
     for _ in range(count_subsets(free)):
         at = base + _at(tile, row)
@@ -106,7 +107,7 @@ def _trade(tile: Reals, base: int, free: int, step: int, bit: int) -> None:
 
 
 @jit_inline
-def _mix_two(tile: Reals, base: int, free: int, step: int, lanes: int, numbers: Reals, start: int) -> None:
+def _mix_two(tile: Parts, base: int, free: int, step: int, lanes: int, numbers: Parts, start: int) -> None:
     a, b, c, d = splat(numbers, start), splat(numbers, start + 2), splat(numbers, start + 4), splat(numbers, start + 6)
     row = 0
     for _ in range(count_subsets(free)):
@@ -118,13 +119,13 @@ def _mix_two(tile: Reals, base: int, free: int, step: int, lanes: int, numbers: 
 
 
 @jit_inline
-def _dot_four(numbers: Reals, start: int, w: Row, x: Row, y: Row, z: Row) -> Row:
+def _dot_four(numbers: Parts, start: int, w: Row, x: Row, y: Row, z: Row) -> Row:
     total = times_plus(splat(numbers, start + 2), x, times(splat(numbers, start), w))
     return times_plus(splat(numbers, start + 6), z, times_plus(splat(numbers, start + 4), y, total))
 
 
 @jit_inline
-def _mix_four(tile: Reals, base: int, free: int, low: int, high: int, lanes: int, numbers: Reals, start: int) -> None:
+def _mix_four(tile: Parts, base: int, free: int, low: int, high: int, lanes: int, numbers: Parts, start: int) -> None:
     row = 0
     for _ in range(count_subsets(free)):
         at = base + _at(tile, row)
@@ -141,7 +142,7 @@ def _mix_four(tile: Reals, base: int, free: int, low: int, high: int, lanes: int
 
 
 @jit_inline
-def _mix_many(tile: Reals, base: int, command: Record, program: Program, tables: Reals, inputs: Reals) -> None:
+def _mix_many(tile: Parts, base: int, command: Record, program: Program, tables: Parts, inputs: Parts) -> None:
     size, width, rows, row = command.first, 2 * _lanes(tile), program.offsets[command.offsets :], 0
     for _ in range(count_subsets(command.free)):
         origin = base + _at(tile, row)
@@ -162,7 +163,7 @@ def _mix_many(tile: Reals, base: int, command: Record, program: Program, tables:
 
 
 @jit_inline
-def _look_up(tile: Reals, base: int, place: int, command: Record, program: Program, tables: Reals) -> None:
+def _look_up(tile: Parts, base: int, place: int, command: Record, program: Program, tables: Parts) -> None:
     number = 0
     for index in range(command.start, command.stop):
         if program.terms[index].mask & (place | command.fixed):
@@ -187,7 +188,7 @@ def _look_up(tile: Reals, base: int, place: int, command: Record, program: Progr
 
 @jit_inline
 def _run_command(
-    tile: Reals, row: int, place: int, command: Record, program: Program, tables: Reals, spare: Reals
+    tile: Parts, row: int, place: int, command: Record, program: Program, tables: Parts, spare: Parts
 ) -> None:
     kind, free, lanes, numbers = command.kind, command.free, command.lanes, program.numbers
     base, first, second = _at(tile, row | command.fixed), _at(tile, command.first), _at(tile, command.second)
@@ -221,13 +222,13 @@ def _run_command(
 
 @jit_kernel
 def run_tiles(
-    state: Reals,
+    state: Parts,
     program: Program,
-    tables: Reals,
+    tables: Parts,
     tile_mask: int,
     stored: int,
-    tile: Reals,
-    spare: Reals,
+    tile: Parts,
+    spare: Parts,
     start: int,
     stop: int,
 ) -> None:

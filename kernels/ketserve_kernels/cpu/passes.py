@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from ketserve.values import Integers, Reals
 from ketserve_kernels.backend import CHUNK_BITS, STRIP_BITS, Amplitudes, Draws, PauliGroups, PowerXor, Reduction
 from ketserve_kernels.bits import count_bits, count_subsets, deposit, next_subset
-from ketserve_kernels.jit import Floats, Ints, jit, jit_helper, jit_kernel, jit_sum
+from ketserve_kernels.jit import jit, jit_helper, jit_kernel, jit_sum
 
 STRIP, CHUNK = 1 << STRIP_BITS, 1 << CHUNK_BITS
 STRIP_SIGNS = 1 - 2 * (np.bitwise_count(np.arange(STRIP)[:, None] & np.arange(STRIP)) & 1).astype(np.int8)
@@ -16,7 +17,7 @@ def _chance(amplitude: complex) -> float:
 
 
 @jit_helper
-def _xor_columns(columns: Ints, bits: int) -> int:
+def _xor_columns(columns: Integers, bits: int) -> int:
     total = 0
     for bit in range(len(columns)):
         total ^= columns[bit] * (bits >> bit & 1)
@@ -41,7 +42,9 @@ def power_xor(state: Amplitudes, permutation: PowerXor, start: int, stop: int) -
 
 
 @jit
-def gather(state: Amplitudes, address_bits: Ints, indices: Ints, result: Amplitudes, start: int, stop: int) -> None:
+def gather(
+    state: Amplitudes, address_bits: Integers, indices: Integers, result: Amplitudes, start: int, stop: int
+) -> None:
     """A task is an entry of `result`. With no `indices`, it is its own index."""
     columns = np.empty(len(address_bits), np.int64)
     for qubit in range(len(columns)):
@@ -59,7 +62,7 @@ def gather(state: Amplitudes, address_bits: Ints, indices: Ints, result: Amplitu
 
 
 @jit
-def sum_squares(state: Amplitudes, reduction: Reduction, sums: Floats, start: int, stop: int) -> None:
+def sum_squares(state: Amplitudes, reduction: Reduction, sums: Reals, start: int, stop: int) -> None:
     within, totals = np.empty(STRIP, np.int64), np.empty(STRIP)
     for index in range(STRIP):
         within[index] = _xor_columns(reduction.columns[:STRIP_BITS], index)
@@ -77,7 +80,7 @@ def sum_squares(state: Amplitudes, reduction: Reduction, sums: Floats, start: in
 
 
 @jit_kernel
-def pick(state: Amplitudes, draws: Draws, addresses: Ints, start: int, stop: int) -> None:
+def pick(state: Amplitudes, draws: Draws, addresses: Integers, start: int, stop: int) -> None:
     """A task is a chunk."""
     for task in range(start, stop):
         address = last = draws.chunks[task] * CHUNK
@@ -94,7 +97,7 @@ def pick(state: Amplitudes, draws: Draws, addresses: Ints, start: int, stop: int
 
 
 @jit_helper
-def _multiply_pairs(state: Amplitudes, flips: int, chunk: int, products: Floats) -> None:
+def _multiply_pairs(state: Amplitudes, flips: int, chunk: int, products: Reals) -> None:
     top = flips
     while top & top - 1:
         top &= top - 1
@@ -107,7 +110,7 @@ def _multiply_pairs(state: Amplitudes, flips: int, chunk: int, products: Floats)
 
 
 @jit_helper
-def _transform_strips(strips: Floats) -> None:
+def _transform_strips(strips: Reals) -> None:
     """Afterwards strip s is the sum of all 16, each negated if it shares an odd number of bits with s."""
     for bit in range(STRIP_BITS, CHUNK_BITS):
         for first in range(0, CHUNK, 2 << bit):
@@ -118,7 +121,7 @@ def _transform_strips(strips: Floats) -> None:
 
 @jit_sum
 def sum_paulis(
-    state: Amplitudes, groups: PauliGroups, size_bits: int, products: Floats, sums: Floats, start: int, stop: int
+    state: Amplitudes, groups: PauliGroups, size_bits: int, products: Reals, sums: Reals, start: int, stop: int
 ) -> None:
     """A task is one of the equal parts into which `sums` divides each group's pass."""
     parts = len(sums) // len(groups.flips)

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ketserve.values import Complexes, Integers
 from ketserve_kernels.bits import count_bits, deposit, fill_up, lowest_bit, move_bits
-from ketserve_kernels.jit import Complexes, Ints, Record, Records, jit, jit_helper
+from ketserve_kernels.jit import Record, Records, jit, jit_helper
 from ketserve_kernels.stage import FLIP, PHASE, ROTATE, WIDE, Shape, Stage
 
 TRADE = 8
@@ -42,13 +43,13 @@ class Program(NamedTuple):
     terms: Records
     numbers: NDArray[Any]
     """The factor of each term, as two reals. A rotation's slope follows its terms."""
-    offsets: Ints
+    offsets: Integers
     """For WIDE, the row of each matrix index. For LOOKUP, what each lane and then each row adds to the index."""
-    store_order: Ints
+    store_order: Integers
     """The row that goes to each address of the tile, in rising order."""
 
 
-def translate(stage: Stage, shape: Shape, amplitude_type: np.dtype[Any]) -> tuple[Program, Ints]:
+def translate(stage: Stage, shape: Shape, amplitude_type: np.dtype[Any]) -> tuple[Program, Integers]:
     """The program, and where it leaves each address bit."""
     commands = np.zeros((len(stage.instructions) + 1) * (shape.lane_bits + 2), COMMAND)
     terms = np.zeros(len(stage.operands) + len(stage.instructions), TERM)
@@ -68,7 +69,7 @@ def _lanes_matching(mask: int, value: int, lane_bits: int) -> int:
 
 
 @jit_helper
-def _bits_in_lanes(slots: Ints, lane_bits: int) -> int:
+def _bits_in_lanes(slots: Integers, lane_bits: int) -> int:
     bits = 0
     for bit in range(len(slots)):
         bits |= (slots[bit] < lane_bits) << bit
@@ -85,7 +86,7 @@ def _needed_last(instructions: Records, candidates: int, keep: int) -> int:
 
 
 @jit_helper
-def _trade(command: Record, slots: Ints, lane_bits: int, in_lane: int, in_row: int) -> None:
+def _trade(command: Record, slots: Integers, lane_bits: int, in_lane: int, in_row: int) -> None:
     command.kind, command.first, command.second = TRADE, 1 << slots[in_row] - lane_bits, slots[in_lane]
     slots[in_lane], slots[in_row] = slots[in_row], slots[in_lane]
 
@@ -105,7 +106,7 @@ def _set_controls(command: Record, group: int, mask: int, value: int, lane_bits:
 
 
 @jit_helper
-def _xor_selected(operands: Records, slots: Ints, selected_slots: int) -> int:
+def _xor_selected(operands: Records, slots: Integers, selected_slots: int) -> int:
     total = 0
     for index in range(len(operands)):
         if selected_slots >> slots[lowest_bit(operands[index].mask)] & 1:
@@ -114,7 +115,7 @@ def _xor_selected(operands: Records, slots: Ints, selected_slots: int) -> int:
 
 
 @jit_helper
-def _write_offsets(command: Record, operands: Records, slots: Ints, lane_bits: int, offsets: Ints) -> int:
+def _write_offsets(command: Record, operands: Records, slots: Integers, lane_bits: int, offsets: Integers) -> int:
     """Completes a WIDE or LOOKUP command, and returns how many offsets it used."""
     if command.kind == WIDE:
         command.first, offsets[0] = 1 << len(operands), 0
@@ -137,7 +138,7 @@ def _write_offsets(command: Record, operands: Records, slots: Ints, lane_bits: i
 
 
 @jit_helper
-def _order_for_store(stage: Stage, shape: Shape, slots: Ints) -> tuple[Ints, Ints]:
+def _order_for_store(stage: Stage, shape: Shape, slots: Integers) -> tuple[Integers, Integers]:
     destinations, store_order = np.arange(len(slots)), np.zeros(1 << shape.tile_bits - shape.lane_bits, np.int64)
     in_rows = stage.tile & ~_bits_in_lanes(slots, shape.lane_bits)
     for bit in range(len(slots)):
@@ -155,7 +156,7 @@ def _order_for_store(stage: Stage, shape: Shape, slots: Ints) -> tuple[Ints, Int
 @jit
 def _translate(
     stage: Stage, shape: Shape, commands: Records, terms: Records
-) -> tuple[int, Complexes, Ints, Ints, Ints]:
+) -> tuple[int, Complexes, Integers, Integers, Integers]:
     lane_bits, instructions = shape.lane_bits, stage.instructions
     slots = np.empty(48, np.int64)
     for bit in range(len(slots)):

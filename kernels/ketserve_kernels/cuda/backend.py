@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ketserve.operators import Precision
 from ketserve.sizing import MAX_QUBITS, state_bytes
+from ketserve.values import Complexes, Integers, Reals
 from ketserve_kernels.backend import (
     AMPLITUDE_TYPES,
     CHUNK_BITS,
@@ -22,7 +23,6 @@ from ketserve_kernels.backend import (
 from ketserve_kernels.cuda.driver import Driver, Event, Memory
 from ketserve_kernels.cuda.encoder import Encoder
 from ketserve_kernels.cuda.kernels import Kernels
-from ketserve_kernels.jit import Complexes, Floats, Ints
 from ketserve_kernels.stage import Shape, Stage
 
 PIECE = 1 << 21
@@ -79,7 +79,7 @@ class CudaState:
         if len(tables):
             self._tables = self._driver.upload(tables.astype(self._kernels.amplitude_type, copy=False))
 
-    def run(self, stage: Stage) -> Ints:
+    def run(self, stage: Stage) -> Integers:
         kernels, destinations = self._kernels, np.arange(MAX_QUBITS)
         blocks = 1 << stage.size_bits - kernels.shape.tile_bits
         pointers = np.int64(self._buffer.ptr), np.int64(self._tables.ptr if self._tables else 0)
@@ -96,7 +96,7 @@ class CudaState:
         self._launch("power_xor", 1 << size_bits - CHUNK_BITS, *permutation)
         self._pace(1 << size_bits)
 
-    def gather(self, address_bits: Ints, indices: Ints | range) -> Amplitudes:
+    def gather(self, address_bits: Integers, indices: Integers | range) -> Amplitudes:
         result = np.empty(len(indices), self._kernels.amplitude_type)
         for start in range(0, len(indices), PIECE):
             piece = result[start : start + PIECE]
@@ -105,11 +105,11 @@ class CudaState:
             self._fetch(piece, "gather", blocks, address_bits, len(address_bits), listed, start, len(piece))
         return result
 
-    def sum_squares(self, reduction: Reduction) -> Floats:
+    def sum_squares(self, reduction: Reduction) -> Reals:
         base, apart, looped, columns, num_sums = reduction
         return self._fetch(np.empty(num_sums), "sum_squares", 1 << apart.bit_count(), base, apart, looped, columns)
 
-    def pick(self, draws: Draws) -> Ints:
+    def pick(self, draws: Draws) -> Integers:
         return self._fetch(np.empty(len(draws.fractions), np.int64), "pick", len(draws.chunks), *draws)
 
     def sum_paulis(self, size_bits: int, groups: PauliGroups) -> float:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ketserve.values import Integers
 from ketserve_kernels.bits import count_bits, fill_up, lowest_bit, move_bits
 from ketserve_kernels.cuda import slots
 from ketserve_kernels.cuda.launch import (
@@ -20,7 +21,7 @@ from ketserve_kernels.cuda.launch import (
     put_number,
     put_pair,
 )
-from ketserve_kernels.jit import Ints, Record, Records, jit, jit_helper
+from ketserve_kernels.jit import Record, Records, jit, jit_helper
 from ketserve_kernels.stage import EXCHANGE, FLIP, LOOKUP, MATRIX_1, MOST_TERMS, PHASE, ROTATE, WIDE, Shape, Stage
 
 SPARE_CELLS = 3 * MOST_TERMS + 64
@@ -38,7 +39,7 @@ class Encoder:
         self._launches["thread_bits"] = shape.tile_bits - shape.held_bits
         self._launches["held_bits"] = shape.held_bits
 
-    def encode(self, stage: Stage, destinations: Ints) -> Iterator[tuple[Records, Records]]:
+    def encode(self, stage: Stage, destinations: Integers) -> Iterator[tuple[Records, Records]]:
         """Yields each launch's program and constants, valid until the next, and updates `destinations`."""
         start = 0
         while True:
@@ -197,7 +198,7 @@ def _begin_stage(launch: Record, stage: Stage, low_bits: int) -> None:
 
 
 @jit
-def _encode(launches: Records, stage: Stage, low_bits: int, start: int, destinations: Ints) -> int:
+def _encode(launches: Records, stage: Stage, low_bits: int, start: int, destinations: Integers) -> int:
     """Encodes as many instructions from `start` on as fit, and returns where the next launch starts."""
     launch, tile, instructions = launches[0], stage.tile, stage.instructions
     program, addresses = launch.program, slots.sorted_bits(tile)

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from ketserve.values import Integers
 from ketserve_kernels.bits import count_bits, deposit, fill_up, lowest_bit
 from ketserve_kernels.cuda.launch import OPCODES, REGISTERS, RUN_BITS, begin, put_pair
-from ketserve_kernels.jit import Ints, Record, Records, jit_helper
+from ketserve_kernels.jit import Record, Records, jit_helper
 from ketserve_kernels.stage import EXCHANGE, MATRIX_2
 
 
@@ -22,7 +23,7 @@ def held_now(launch: Record) -> int:
 
 
 @jit_helper
-def _fill(layout: Ints, slot: int, bits: int) -> int:
+def _fill(layout: Integers, slot: int, bits: int) -> int:
     while bits:
         layout[slot] = lowest_bit(bits)
         slot, bits = slot + 1, bits & bits - 1
@@ -30,7 +31,7 @@ def _fill(layout: Ints, slot: int, bits: int) -> int:
 
 
 @jit_helper
-def layout_for(launch: Record, tile: int, held: int, lanes_first: int, upcoming: Records) -> Ints:
+def layout_for(launch: Record, tile: int, held: int, lanes_first: int, upcoming: Records) -> Integers:
     """Pairs get registers in the order of their first use. Most rounds then run the same few copies of the large
     two-qubit code, which stay in the instruction cache."""
     layout = np.empty(launch.thread_bits + launch.held_bits, np.int64)
@@ -48,7 +49,7 @@ def layout_for(launch: Record, tile: int, held: int, lanes_first: int, upcoming:
 
 
 @jit_helper
-def wide_layout(launch: Record, tile: int, targets: Records) -> tuple[Ints, Ints]:
+def wide_layout(launch: Record, tile: int, targets: Records) -> tuple[Integers, Integers]:
     """The slots after `multiply_wide`, and the order in which it wants the tile in shared memory."""
     thread_bits, tile_bits = launch.thread_bits, launch.thread_bits + launch.held_bits
     others = tile
@@ -69,14 +70,14 @@ def wide_layout(launch: Record, tile: int, targets: Records) -> tuple[Ints, Ints
 
 
 @jit_helper
-def adopt(launch: Record, layout: Ints) -> None:
+def adopt(launch: Record, layout: Integers) -> None:
     for slot in range(len(layout)):
         launch.layout[slot] = layout[slot]
         launch.slots[layout[slot]] = slot if slot < launch.thread_bits else REGISTERS + slot - launch.thread_bits
 
 
 @jit_helper
-def shared_columns(launch: Record, order: Ints) -> Ints:
+def shared_columns(launch: Record, order: Integers) -> Integers:
     """The byte offset of each address bit, for a tile stored in shared memory in this order."""
     columns = np.zeros(len(launch.slots), np.int64)
     for place in range(len(order)):
@@ -85,13 +86,13 @@ def shared_columns(launch: Record, order: Ints) -> Ints:
 
 
 @jit_helper
-def put_columns(launch: Record, columns: Ints) -> None:
+def put_columns(launch: Record, columns: Integers) -> None:
     for slot in range(0, launch.thread_bits + launch.held_bits, 2):
         put_pair(launch, columns[launch.layout[slot]], columns[launch.layout[slot + 1]])
 
 
 @jit_helper
-def transpose(launch: Record, layout: Ints) -> None:
+def transpose(launch: Record, layout: Integers) -> None:
     """The lanes that share a 128-byte access must differ in its banks. They do so for the readers by construction,
     and each writing lane that is not also a reading lane borrows the bank bit of one that is not a writing lane."""
     columns, bank_bits = shared_columns(launch, layout), 4 if launch.is_single else 3
@@ -109,7 +110,7 @@ def transpose(launch: Record, layout: Ints) -> None:
 
 
 @jit_helper
-def place_in_state(launch: Record, placement: Record, addresses: Ints) -> None:
+def place_in_state(launch: Record, placement: Record, addresses: Integers) -> None:
     """`addresses` has the address bit of each slot."""
     for slot in range(launch.thread_bits):
         placement.thread_bits[slot] = 1 << addresses[slot] >> RUN_BITS
@@ -120,7 +121,7 @@ def place_in_state(launch: Record, placement: Record, addresses: Ints) -> None:
 
 
 @jit_helper
-def sorted_bits(tile: int) -> Ints:
+def sorted_bits(tile: int) -> Integers:
     bits = np.empty(count_bits(tile), np.int64)
     _fill(bits, 0, tile)
     return bits

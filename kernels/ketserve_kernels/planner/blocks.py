@@ -3,7 +3,8 @@
 import numpy as np
 
 from ketserve.sizing import MAX_QUBITS
-from ketserve_kernels.jit import Complexes, Record, Records, jit_helper
+from ketserve.values import Complexes
+from ketserve_kernels.jit import Record, Records, jit_helper
 from ketserve_kernels.planner.structure import (
     MATRIX_2_COST,
     Matrix2,

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ketserve.operators import Kind, Operators
+from ketserve.values import Complexes, Integers
 from ketserve_kernels.bits import count_bits, lowest_bit, move_bits
-from ketserve_kernels.jit import Complexes, Ints, Record, Records, jit, jit_helper
+from ketserve_kernels.jit import Record, Records, jit, jit_helper
 from ketserve_kernels.planner.blocks import add_one_qubit, add_two_qubit, as_matrix2, empty_slots, settle
 from ketserve_kernels.planner.steps import STEP, TAPE, add_step, add_target
 from ketserve_kernels.planner.structure import is_phase, is_zero, write_dense, write_one_qubit, write_phase
@@ -25,13 +26,13 @@ class Fused(NamedTuple):
     """The entries of WIDE and LOOKUP steps."""
     scale: complex
     """A factor on the whole state."""
-    wires: Ints
+    wires: Integers
     """The wire that carries each qubit afterwards."""
     widest: int
     """The most wires that one step moves."""
 
 
-def fuse(operators: Operators, start: int, stop: int, wires: Ints) -> Fused:
+def fuse(operators: Operators, start: int, stop: int, wires: Integers) -> Fused:
     """Fuses `operators[start:stop]`, given the wire that carries each qubit before them."""
     tape = np.zeros(1, TAPE)
     tape["scale"], tape["wires"] = 1, wires
@@ -48,7 +49,7 @@ def _table_size(kind: int, num_targets: int) -> int:
 
 
 @jit_helper
-def _expand(gate: Complexes, kind: int, entries: Complexes, targets: Ints, support: int, values: int) -> None:
+def _expand(gate: Complexes, kind: int, entries: Complexes, targets: Integers, support: int, values: int) -> None:
     """Fills `gate` with the operator's matrix on the qubits of `support`, lowest first, controls included."""
     size = 1 << count_bits(support)
     inner = np.int64(0)  # Packs, two bits each, the operator's own index for each index of the gate.
@@ -87,7 +88,7 @@ def _diagonal_entry(kind: int, entries: Complexes, size: int, row: int) -> compl
 
 @jit_helper
 def _write_phases(
-    steps: Records, tape: Record, kind: int, entries: Complexes, targets: Ints, controls: int, values: int
+    steps: Records, tape: Record, kind: int, entries: Complexes, targets: Integers, controls: int, values: int
 ) -> bool:
     """Writes a narrow diagonal as a phase for each subset of its targets, since phases merge and tables do not."""
     size = 1 << len(targets)
@@ -123,7 +124,7 @@ def _write_controlled_pair(
 
 
 @jit_helper
-def _write_table(step: Record, tape: Record, kind: int, entries: Complexes, targets: Ints, table: Complexes) -> int:
+def _write_table(step: Record, tape: Record, kind: int, entries: Complexes, targets: Integers, table: Complexes) -> int:
     """Completes a LOOKUP step, or makes it WIDE, and returns how much of `table` it fills."""
     size = 2 if kind == PARITY else 1 << len(targets)
     dense = kind == MATRIX and not _is_diagonal(entries, size)

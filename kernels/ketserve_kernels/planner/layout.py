@@ -3,8 +3,8 @@
 import numpy as np
 
 from ketserve.sizing import MAX_QUBITS
+from ketserve.values import Integers
 from ketserve_kernels.bits import bits_of, mask_of
-from ketserve_kernels.jit import Ints
 
 
 class Layout:
@@ -15,11 +15,11 @@ class Layout:
     """
 
     def __init__(self) -> None:
-        self.wires: Ints = np.arange(MAX_QUBITS)
-        self.positions: Ints = np.arange(MAX_QUBITS)
+        self.wires: Integers = np.arange(MAX_QUBITS)
+        self.positions: Integers = np.arange(MAX_QUBITS)
         self.size_bits = 0
 
-    def address_bits(self) -> Ints:
+    def address_bits(self) -> Integers:
         """The address bit of each qubit."""
         return self.positions[self.wires]
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ketserve_kernels.jit import Ints
+from ketserve.values import Integers
 from ketserve_kernels.planner.fusion import Fused
 from ketserve_kernels.planner.layout import Layout
 from ketserve_kernels.planner.rounds import WRITER, write_rounds
@@ -12,7 +12,7 @@ from ketserve_kernels.planner.tiles import next_tile
 from ketserve_kernels.stage import Shape, Stage
 
 
-def run_stages(fused: Fused, shape: Shape, layout: Layout, run: Callable[[Stage], Ints]) -> None:
+def run_stages(fused: Fused, shape: Shape, layout: Layout, run: Callable[[Stage], Integers]) -> None:
     """Calls `run` on each stage and keeps `layout` current. `run` returns where it put each address bit."""
     steps = fused.steps
     layout.wires = fused.wires

@@ -6,8 +6,9 @@ then ride on that instruction, or share one with the other phases that select th
 
 import numpy as np
 
+from ketserve.values import Integers
 from ketserve_kernels.bits import fill_up, move_bits
-from ketserve_kernels.jit import Ints, Record, Records, jit, jit_helper
+from ketserve_kernels.jit import Record, Records, jit, jit_helper
 from ketserve_kernels.planner.search import NUMBER, Quota, choose, take
 from ketserve_kernels.planner.structure import is_zero
 from ketserve_kernels.planner.tiles import LOOKAHEAD, beam_for
@@ -193,7 +194,7 @@ def _write_step(writer: Record, step: Record) -> None:
 
 @jit
 def write_rounds(
-    writers: Records, steps: Records, queue: Ints, shape: Shape, tile: int, keep: int, size_bits: int, is_last: bool
+    writers: Records, steps: Records, queue: Integers, shape: Shape, tile: int, keep: int, size_bits: int, is_last: bool
 ) -> None:
     """Writes the steps of `queue`, which move only wires of `tile`. The last stage leaves nothing waiting."""
     writer = writers[0]

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ketserve.values import Integers
 from ketserve_kernels.bits import count_bits
-from ketserve_kernels.jit import Ints, jit_helper
+from ketserve_kernels.jit import jit_helper
 
 MOVED, READ, NUMBER = range(3)
 
@@ -21,7 +22,7 @@ class Quota(NamedTuple):
 
 
 @jit_helper
-def _count_runnable(queue: Ints, chosen: int) -> int:
+def _count_runnable(queue: Integers, chosen: int) -> int:
     frozen = watched = count = 0  # Wires that a step left behind moves, and wires that one reads.
     for row in range(len(queue)):
         moved, read = queue[row, MOVED], queue[row, READ]
@@ -36,7 +37,7 @@ def _count_runnable(queue: Ints, chosen: int) -> int:
 
 
 @jit_helper
-def _find_frontier(queue: Ints, chosen: int, everything: int, frontier: Ints) -> int:
+def _find_frontier(queue: Integers, chosen: int, everything: int, frontier: Integers) -> int:
     """Lists the wires moved by each step that waits only for them to be chosen."""
     frozen = watched = count = 0
     for row in range(len(queue)):
@@ -54,7 +55,7 @@ def _find_frontier(queue: Ints, chosen: int, everything: int, frontier: Ints) ->
 
 
 @jit_helper
-def choose(queue: Ints, width: int, first: Quota, second: Quota, beam: int) -> tuple[int, int]:
+def choose(queue: Integers, width: int, first: Quota, second: Quota, beam: int) -> tuple[int, int]:
     """The best set of at most `width` wires that a beam search finds, and how many moving steps it runs."""
     everything = 0
     for row in range(len(queue)):
@@ -88,7 +89,7 @@ def choose(queue: Ints, width: int, first: Quota, second: Quota, beam: int) -> t
 
 
 @jit_helper
-def take(queue: Ints, chosen: int) -> int:
+def take(queue: Integers, chosen: int) -> int:
     """Brings the steps that can run on `chosen` to the front, keeping both parts in order, and counts them."""
     left = np.empty((len(queue), 3), np.int64)
     frozen = watched = taken = 0

@@ -7,7 +7,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ketserve_kernels.jit import Complexes, Record, Records, jit_helper
+from ketserve.values import Complexes
+from ketserve_kernels.jit import Record, Records, jit_helper
 from ketserve_kernels.planner.steps import NEGLIGIBLE, add_step, add_target
 from ketserve_kernels.stage import EXCHANGE, FLIP, MATRIX_1, MATRIX_2, PHASE, ROTATE
 

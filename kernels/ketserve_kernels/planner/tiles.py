@@ -1,7 +1,8 @@
 """Chooses the wires of each stage."""
 
+from ketserve.values import Integers
 from ketserve_kernels.bits import count_bits, fill_up
-from ketserve_kernels.jit import Ints, jit, jit_helper
+from ketserve_kernels.jit import jit, jit_helper
 from ketserve_kernels.planner.search import MOVED, Quota, choose, take
 from ketserve_kernels.stage import Shape
 
@@ -17,7 +18,7 @@ def beam_for(size_bits: int, shape: Shape) -> int:
 
 
 @jit_helper
-def _best_wires(queue: Ints, shape: Shape, previous: int, awake: int) -> int:
+def _best_wires(queue: Integers, shape: Shape, previous: int, awake: int) -> int:
     """Maximises steps for the cost of the pass, which doubles with each wire that leaves |0>."""
     newcomers = Quota(~previous, shape.tile_bits - shape.low_bits)
     size_bits = count_bits(awake)
@@ -36,7 +37,7 @@ def _best_wires(queue: Ints, shape: Shape, previous: int, awake: int) -> int:
 
 
 @jit
-def next_tile(queue: Ints, shape: Shape, previous: int, awake: int, positions: Ints) -> tuple[int, int]:
+def next_tile(queue: Integers, shape: Shape, previous: int, awake: int, positions: Integers) -> tuple[int, int]:
     """Picks a tile that shares enough wires with `previous`, and brings its steps to the front of the queue.
 
     Returns the tile and the number of those steps.
