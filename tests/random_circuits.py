@@ -1,4 +1,4 @@
-"""Random unitary ops in JSON form. Needs only NumPy."""
+"""Random ops, states and observables in JSON form. Needs only NumPy."""
 
 import numpy as np
 
@@ -103,3 +103,69 @@ def random_ops(rng, num_qubits, count, names=None, **options):
     """Ops drawn from those of `names` that fit. The options are those of `random_op`."""
     fitting = [name for name in names or UNITARY_OPS if fewest_qubits(name) <= num_qubits]
     return [random_op(rng, fitting[rng.integers(len(fitting))], num_qubits, **options) for _ in range(count)]
+
+
+CHANNELS = ("depolarize", "dephase", "bit_flip", "amplitude_damp", "phase_damp", "pauli_channel", "kraus")
+
+
+def random_density_matrix(rng, num_qubits):
+    factor = rng.normal(size=(1 << num_qubits, 3, 2)) @ [1, 1j]
+    return factor @ factor.conj().T / np.linalg.norm(factor) ** 2
+
+
+def random_qubits(rng, num_qubits, most):
+    return rng.permutation(num_qubits)[: rng.integers(1, most + 1)].tolist()
+
+
+def random_channel(rng, name, qubits):
+    op = {"op": name, "qubits": qubits}
+    if name == "kraus":
+        size = 1 << len(qubits)
+        isometry = random_unitary(rng, len(qubits) + int(rng.integers(3)))[:, :size]
+        return op | {"matrices": as_pairs(isometry.reshape(-1, size, size))}
+    return op | {"params": rng.dirichlet([1] * 4)[: 3 if name == "pauli_channel" else 1].tolist()}
+
+
+def random_noisy_ops(rng, num_qubits, count, max_width=2):
+    """Each gate is followed by a channel."""
+    pairs = (
+        (gate, random_channel(rng, str(rng.choice(CHANNELS)), random_qubits(rng, num_qubits, max_width)))
+        for gate in random_ops(rng, num_qubits, count, max_width=3)
+    )
+    return [op for pair in pairs for op in pair]
+
+
+def random_dynamic_ops(rng, num_qubits, num_clbits, count, kinds=("measure", "measure", "reset", "repeat")):
+    """Gates among ops of `kinds`, some of each with a condition. No measurement is final."""
+    ops = []
+    for _ in range(count):
+        ops += random_ops(rng, num_qubits, 2, ["u", "u", "cx", "fsim", "ccx", "pauli_rotation"], max_width=3)
+        kind, qubits = str(rng.choice(kinds)), random_qubits(rng, num_qubits, min(2, num_clbits))
+        if kind == "repeat":
+            inner = random_dynamic_ops(rng, num_qubits, num_clbits, 1, ["measure"])
+            ops.append({"op": kind, "count": int(rng.integers(3)), "ops": inner})
+        elif kind == "measure":
+            ops.append({"op": kind, "qubits": qubits, "clbits": rng.permutation(num_clbits)[: len(qubits)].tolist()})
+        elif kind == "collapse":
+            ops += [{"op": "u", "qubits": qubits[:1], "params": [1.0, 2.0, 3.0]}]
+            ops += [{"op": kind, "qubits": qubits[:1], "outcomes": [int(rng.integers(2))]}]
+        else:
+            ops.append({"op": kind, "qubits": qubits} if kind == "reset" else random_channel(rng, kind, qubits))
+    for op in ops:
+        if rng.random() < 0.3:
+            clbits = random_qubits(rng, num_clbits, 2)
+            op["when"] = {"clbits": clbits, "equals": int(rng.integers(1 << len(clbits)))}
+    return ops + [{"op": "ry", "qubits": [qubit], "params": [0.3]} for qubit in range(num_qubits)]
+
+
+def random_observable(rng, num_qubits):
+    """Hermitian, with every kind of term."""
+    terms = [{"coeff": rng.normal(), "pauli": random_pauli(rng, random_qubits(rng, num_qubits, 4))} for _ in range(5)]
+    dense, table = random_qubits(rng, num_qubits, 2), random_qubits(rng, num_qubits, 9)
+    return [
+        *terms,
+        {"coeff": 0.7, "pauli": ""},
+        {"qubits": dense, "matrix": as_pairs(random_density_matrix(rng, len(dense)))},
+        {"qubits": table, "diagonal": rng.normal(size=1 << len(table)).tolist()},
+        {"qubits": [0], "diagonal": [0.5, -2.0]},
+    ]

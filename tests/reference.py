@@ -11,7 +11,7 @@ PAULIS = {
 ALIASES = {"cnot": "cx", "toffoli": "ccx", "fredkin": "cswap"}
 
 
-def _word(letters):
+def word(letters):
     """The matrix of Pauli letters, the first on the least significant qubit."""
     matrix = np.eye(1)
     for letter in letters:
@@ -25,7 +25,7 @@ def _evolve(hamiltonian, time):
 
 
 def _about(letters):
-    return lambda theta: _evolve(_word(letters), theta / 2)
+    return lambda theta: _evolve(word(letters), theta / 2)
 
 
 def _p(angle):
@@ -48,12 +48,12 @@ def _controlled(name, count=1):
 
 
 def _swap():
-    return sum(_word(letter * 2) for letter in "IXYZ") / 2
+    return sum(word(letter * 2) for letter in "IXYZ") / 2
 
 
 def _xx_yy(sign, theta, beta):
     turn = np.kron(np.eye(2), _p(-sign * beta))
-    return turn @ _evolve(_word("XX") + sign * _word("YY"), theta / 4) @ turn.conj()
+    return turn @ _evolve(word("XX") + sign * word("YY"), theta / 4) @ turn.conj()
 
 
 GATES = {
@@ -83,7 +83,7 @@ GATES = {
     "sqrt_swap": lambda: _evolve(_swap() - np.eye(4), np.pi / 4),
     "iswap": lambda: _xx_yy(1, -np.pi, 0),
     "dcx": lambda: _swap() @ GATES["cx"]() @ _swap() @ GATES["cx"](),
-    "ecr": lambda: (_word("XI") - _word("YX")) / np.sqrt(2),
+    "ecr": lambda: (word("XI") - word("YX")) / np.sqrt(2),
     "xx_plus_yy": lambda theta, beta: _xx_yy(1, theta, beta),
     "xx_minus_yy": lambda theta, beta: _xx_yy(-1, theta, beta),
     "fsim": lambda theta, phi: _xx_yy(1, 2 * theta, 0) @ GATES["cp"](-phi),
@@ -102,14 +102,14 @@ def _complex(written):
     return complex(*written) if isinstance(written, list) else complex(written)
 
 
-def _complex_array(written):
+def as_complex_array(written):
     return np.array([_complex(entry) for entry in written])
 
 
 def _matrix(op, name):
     params = op.get("params", [])
     if name == "unitary":
-        return np.array([_complex_array(row) for row in op["matrix"]])
+        return np.array([as_complex_array(row) for row in op["matrix"]])
     if name == "compact_unitary":
         alpha, beta = _complex(op["alpha"]), _complex(op["beta"])
         return np.array([[alpha, -beta.conjugate()], [beta, alpha.conjugate()]])
@@ -180,7 +180,7 @@ def _apply(tensor, op, name):
         fourier = np.fft.fft if inverse else np.fft.ifft
         return _transform(tensor, qubits, lambda table: fourier(table, axis=0, norm="ortho"))
     if name == "diagonal":
-        values = _complex_array(op["values"])[:, None]
+        values = as_complex_array(op["values"])[:, None]
         return _transform(tensor, qubits, lambda table: (values.conj() if inverse else values) * table)
     matrix = _matrix(op, name)
     return _multiply(tensor, qubits, matrix.conj().T if inverse else matrix)
@@ -202,16 +202,20 @@ def simulate(num_qubits, ops, initial_state=None):
     return tensor.ravel()
 
 
-def expectation(state, terms):
-    """The complex expectation value of an observable in JSON form."""
-    tensor = state.reshape((2,) * (len(state).bit_length() - 1))
-    total = 0j
+def image(state, terms):
+    """An observable in JSON form, times a state."""
+    tensor = state.reshape((2,) * (state.size.bit_length() - 1))
+    total = np.zeros_like(tensor)
     for term in terms:
         if "pauli" in term:
-            image = _apply_pauli(tensor, term["pauli"])
+            part = _apply_pauli(tensor, term["pauli"])
         elif "matrix" in term:
-            image = _apply(tensor, term, "unitary")
+            part = _apply(tensor, term, "unitary")
         else:
-            image = _apply(tensor, {"qubits": term["qubits"], "values": term["diagonal"]}, "diagonal")
-        total += _complex(term.get("coeff", 1)) * np.vdot(tensor, image)
-    return total
+            part = _apply(tensor, {"qubits": term["qubits"], "values": term["diagonal"]}, "diagonal")
+        total = total + _complex(term.get("coeff", 1)) * part
+    return total.reshape(state.shape)
+
+
+def expectation(state, terms):
+    return np.vdot(state, image(state, terms))

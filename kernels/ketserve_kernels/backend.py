@@ -1,7 +1,7 @@
 """The primitives that a device provides. They work on addresses, and know nothing of qubits."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from ketserve.errors import KetserveError
 from ketserve.operators import Precision
 from ketserve.results import Device
 from ketserve.values import Complexes, Integers, Reals
+from ketserve_kernels.addressing import AddressMap, Pairing
 from ketserve_kernels.stage import Shape, Stage
 
 Amplitudes: TypeAlias = NDArray[np.complexfloating[Any, Any]]
@@ -17,7 +18,6 @@ Stop: TypeAlias = Callable[[], object]
 """Called between pieces of work. It cancels the work by raising."""
 
 AMPLITUDE_TYPES: dict[Precision, np.dtype[Any]] = {"single": np.dtype("complex64"), "double": np.dtype("complex128")}
-ADDRESS_BYTES = 5
 STRIP_BITS = 8
 CHUNK_BITS = 12
 """Readouts work on chunks of 16 strips of 256 amplitudes."""
@@ -55,6 +55,8 @@ class Reduction(NamedTuple):
     looped: int
     columns: Integers
     num_sums: int
+    largest: bool
+    """Takes the maximum in place of the sum."""
 
 
 class Draws(NamedTuple):
@@ -81,8 +83,38 @@ class PauliGroups(NamedTuple):
     weights: Reals
 
 
+class HermitianSum(NamedTuple):
+    """An operator, as Pauli strings grouped by the address bits that they flip, plus tables on the diagonal.
+
+    Group g has the terms from `starts[g]` up to `starts[g + 1]`. A term adds to each address `weight` times the
+    amplitude at `address ^ flips`, negated where the address has an odd count of the bits in `signs`.
+    Table t is indexed by the address bits from `bits[bit_starts[t]]` up to the next table's. They lie end to end.
+    """
+
+    flips: Integers
+    starts: Integers
+    signs: Integers
+    weights: Complexes
+    bit_starts: Integers
+    bits: Integers
+    tables: Reals
+
+
+class Mixture(NamedTuple):
+    """Row r of a pairing becomes `keep` times itself, plus the other state's terms `starts[r]` to `starts[r + 1]`.
+
+    A row's offset is XORed into its addresses. If `keep` is 0, the row is not read.
+    """
+
+    keep: complex
+    own_offsets: Integers
+    starts: Integers
+    other_offsets: Integers
+    factors: Complexes
+
+
 class State(Protocol):
-    """A borrowed buffer. It starts as the single amplitude 1, with `size_bits` 0."""
+    """A borrowed buffer. `clear` must start it."""
 
     def shape(self, widest: int) -> Shape:
         """How to plan steps that move up to `widest` wires."""
@@ -94,12 +126,14 @@ class State(Protocol):
         """Returns where each address bit went."""
 
     def clear(self, start: int, stop: int) -> None:
-        """Zeroes the amplitudes that a growing state gains, so `start` is at least 1."""
+        """Zeroes amplitudes, except that address 0 becomes 1."""
 
     def power_xor(self, size_bits: int, permutation: PowerXor) -> None: ...
 
-    def gather(self, address_bits: Integers, indices: Integers | range) -> Amplitudes:
-        """The amplitudes at `indices`, whose bit q lies at address bit `address_bits[q]`."""
+    def gather(self, addresses: AddressMap, numbers: Integers | range) -> Amplitudes: ...
+
+    def scatter(self, addresses: AddressMap, first: int, values: Amplitudes) -> None:
+        """Writes `values` at the numbers from `first` on."""
 
     def sum_squares(self, reduction: Reduction) -> Reals: ...
 
@@ -107,6 +141,21 @@ class State(Protocol):
         """The address of each draw, which never has amplitude zero."""
 
     def sum_paulis(self, size_bits: int, groups: PauliGroups) -> float: ...
+
+    def sum_image_squares(self, size_bits: int, operator: HermitianSum) -> float:
+        """The squared norm of the operator times the state, which is never stored."""
+
+    def gram(self, rows: Integers, summed: Integers) -> Complexes:
+        """M times its adjoint, where bit b of M's row number adds `rows[b]` to the address, and likewise its column."""
+
+    def mix(self, other: Self, pairing: Pairing, mixture: Mixture) -> None: ...
+
+    def compare(self, other: Self, pairing: Pairing) -> Reals:
+        """For each row: both parts of the sum of own * conj(other), the sum of |own - other|^2, and the largest
+        real or imaginary part of own - other."""
+
+    def finish(self) -> None:
+        """Waits for work in flight."""
 
     def release(self) -> None:
         """Waits for work in flight and gives the buffer back."""
@@ -119,6 +168,7 @@ class Backend(Protocol):
     def device(self) -> Device: ...
 
     def free_bytes(self) -> int:
-        """The memory that a job could use now, counting the idle buffer."""
+        """The memory that a job could use now, counting idle buffers."""
 
-    def borrow(self, num_qubits: int, precision: Precision, stop: Stop) -> State: ...
+    def borrow(self, num_qubits: int, precision: Precision, stop: Stop, is_alone: bool) -> State:
+        """`is_alone` promises that no other state is borrowed until this one is released."""

@@ -1,14 +1,9 @@
-"""Opens a device and makes it ready."""
+"""Opens a device."""
 
 import logging
 from typing import Literal
 
-import numpy as np
-
-from ketserve.jobs import check_job
-from ketserve.operators import Observable
-from ketserve_kernels.backend import AMPLITUDE_TYPES, Backend, DeviceUnavailable
-from ketserve_kernels.register import Register
+from ketserve_kernels.backend import Backend, DeviceUnavailable
 
 logger = logging.getLogger(__name__)
 
@@ -41,20 +36,3 @@ def open_backend(device: Literal["auto", "cpu", "cuda"], index: int = 0) -> Back
     from ketserve_kernels.cpu.backend import CpuBackend
 
     return CpuBackend()
-
-
-def warm_up(backend: Backend) -> None:
-    """Runs every primitive once. Kernels interpret their stages, so after this no circuit compiles anything."""
-    ops = [
-        {"op": "h", "qubits": [0]},
-        {"op": "pow_mod", "base": 2, "modulus": 3, "inputs": [0], "outputs": [1, 2]},
-    ]
-    operators = check_job({"circuit": {"num_qubits": 3, "ops": ops}}).operators()
-    one = np.ones(1, np.int64)
-    for precision in AMPLITUDE_TYPES:
-        with Register(backend, 3, precision) as register:
-            register.apply(operators)
-            register.amplitudes()
-            register.amplitudes(one)
-            register.sample(1, np.random.default_rng(0))
-            register.expectation(Observable(one, one, np.ones(1, np.complex128)))

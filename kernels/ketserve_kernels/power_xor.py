@@ -4,15 +4,17 @@ import numpy as np
 
 from ketserve.operators import Operators
 from ketserve.values import Integers
-from ketserve_kernels.backend import ADDRESS_BYTES, PowerXor
+from ketserve_kernels.addressing import ADDRESS_BYTES
+from ketserve_kernels.backend import PowerXor
 from ketserve_kernels.bits import move_bits
+from ketserve_kernels.operator_lists import entries_of, targets_of
 
 RESULT_BYTES = 4
 
 
 def describe_power_xor(operators: Operators, index: int, address_bits: Integers) -> PowerXor:
-    base, modulus, num_inputs = (int(number.real) for number in operators.data[operators.data_starts[index] :][:3])
-    targets = address_bits[operators.targets[operators.target_starts[index] : operators.target_starts[index + 1]]]
+    base, modulus, num_inputs = (int(number.real) for number in entries_of(operators, index))
+    targets = address_bits[targets_of(operators, index)]
     inputs, outputs = targets[:num_inputs].tolist(), targets[num_inputs:].tolist()
 
     byte = np.arange(256)

@@ -13,8 +13,9 @@ FLIP = 2  # Terms, as for ROTATE and whatever the controls are; then a controlle
 MATRIX_1 = 3  # Four factors, row by row.
 MATRIX_2 = 4  # Sixteen factors, row by row. `first` is the low bit of their index.
 EXCHANGE = 5  # Four factors that mix (first, second) = (1, 0) with (0, 1). No controls.
-WIDE = 6  # One for each target, with its bit as `mask`. The matrix is at `table`: bands of 8 rows, each by columns.
-LOOKUP = 7  # Multiplies by the entry at `table` plus the XOR of `value` over the operands whose `mask` bit is set.
+AVERAGE = 6  # Two, each a pair of bits. Where both pairs are 00 or 11, adds `slope` times the sum of those four.
+WIDE = 7  # One for each target, with its bit as `mask`. The matrix is at `table`: bands of 8 rows, each by columns.
+LOOKUP = 8  # Multiplies by the entry at `table` plus the XOR of `value` over the operands whose `mask` bit is set.
 
 MOST_TERMS = 64
 

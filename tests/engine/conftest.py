@@ -5,13 +5,14 @@ import sys
 import numpy as np
 import pytest
 
-from ketserve_kernels import Register, open_backend
+from ketserve_kernels import open_backend
 from ketserve_kernels.cuda.backend import CudaBackend
 from ketserve_kernels.cuda.driver import CupyDriver
-from tests.engine.engine import Engine, operators_of
-from tests.engine.host_driver import HostDriver
+from tests.engine.engine import Engine
+from tests.engine.host_driver import HostDriver, HostMemory
 
 LARGE_SHARED_MEMORY, SMALL_SHARED_MEMORY = 228 << 10, 64 << 10
+MOST_SPOILT_BYTES = 64 << 20
 
 
 def _gpu_with_small_tiles():
@@ -29,9 +30,24 @@ BACKENDS = {
 }
 
 
+def _fill_with_nan(buffer):
+    size = min(buffer.size, MOST_SPOILT_BYTES)
+    if isinstance(buffer.memory, np.ndarray | HostMemory):
+        getattr(buffer.memory, "bytes", buffer.memory)[:size] = 0xFF
+    else:
+        import cupy
+
+        cupy.cuda.runtime.memset(buffer.memory.ptr, 0xFF, size)
+    return buffer
+
+
 @functools.cache
 def backend_named(name):
-    return BACKENDS[name]()
+    """Every state starts on a buffer full of NaN, so nothing can depend on what an earlier one left there."""
+    backend = BACKENDS[name]()
+    borrow = backend.buffers.borrow
+    backend.buffers.borrow = lambda *arguments: _fill_with_nan(borrow(*arguments))
+    return backend
 
 
 NEEDS = {
@@ -55,12 +71,4 @@ def precision(request):
 
 @pytest.fixture
 def engine(backend, precision):
-    """Every test starts on a buffer full of NaN, so nothing can depend on what an earlier job left there."""
-    operators = operators_of(18, [{"op": "h", "qubits": [qubit]} for qubit in range(18)])
-    if not isinstance(getattr(backend, "driver", None), HostDriver):  # Its memory starts as NaN.
-        with Register(backend, 18, precision) as register:
-            register.apply(operators)
-            register.apply(operators._replace(data=np.full_like(operators.data, np.nan)))
-    elif backend._idle:
-        backend._idle.bytes.fill(0xFF)
     return Engine(backend, precision)

@@ -16,7 +16,7 @@
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
-using std::fma;
+using std::fabs, std::fma, std::fmax;
 
 struct Index {
   unsigned x;

@@ -2,12 +2,14 @@
 
 import contextlib
 import marshal
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 
 from ketserve.jobs import check_job
-from ketserve_kernels import Register
+from ketserve.states import GivenState, StateShape
+from ketserve_kernels import Register, System, run_stateless
 from tests.random_circuits import as_pairs, random_unitary
 from tests.reference import simulate
 
@@ -43,6 +45,15 @@ def scramble(rng, num_qubits):
     return ops + [gate("cry", qubit, qubit + 1, params=[rng.normal()]) for qubit in range(num_qubits - 1)]
 
 
+def assert_drawn_from(drawn, chances):
+    """Nothing impossible is drawn, and chi-squared is within six standard deviations."""
+    counts, expected, is_possible = np.bincount(drawn, minlength=len(chances)), len(drawn) * chances, chances > 1e-12
+    assert not counts[~is_possible].any()
+    counts, expected = counts[is_possible], expected[is_possible]
+    chi_squared = ((counts - expected) ** 2 / expected).sum()
+    assert chi_squared < len(counts) + 6 * np.sqrt(2 * len(counts) + (1 / expected.clip(0.1)).sum()) + 10
+
+
 @dataclass
 class Engine:
     backend: object
@@ -60,6 +71,39 @@ class Engine:
             for ops in circuits:
                 register.apply(operators_of(num_qubits, ops))
             yield register
+
+    def check(self, num_qubits, ops, outputs, quregs={}, **fields):  # noqa: B006
+        circuit = {"num_qubits": num_qubits, "ops": ops} | {
+            key: fields.pop(key) for key in fields.keys() & {"num_clbits"}
+        }
+        request = {"circuit": circuit, "outputs": outputs, "precision": self.precision, **fields}
+        return check_job(request, quregs={name: system.shape for name, system in quregs.items()})
+
+    def run(self, num_qubits, ops, outputs, quregs={}, seed=0, spare_bytes=1 << 30, **fields):  # noqa: B006
+        """The value of each output, or a list of them for a recorded one."""
+        job, values = self.check(num_qubits, ops, outputs, quregs, **fields), defaultdict(list)
+        options = {"quregs": quregs, "spare_bytes": spare_bytes}
+        run_stateless(self.backend, job, seed, lambda name, value: values[name].append(value), **options)
+        return {name: found if name in job.recorded else found[0] for name, found in values.items()}
+
+    def holding(self, state, seed=0):
+        """A system in this state, whose layout the gates and their inverses have shuffled."""
+        num_qubits, kind = len(state).bit_length() - 1, "statevector" if state.ndim == 1 else "density_matrix"
+        system = System(self.backend, StateShape(num_qubits, kind, self.precision))
+        system.prepare(GivenState(state))
+        rng = np.random.default_rng(seed)
+        ops = [gate("dcx", *rng.permutation(num_qubits)[:2]) for _ in range(num_qubits if num_qubits > 1 else 0)]
+        system.apply(operators_of(num_qubits, ops))
+        system.apply(
+            operators_of(
+                num_qubits, [gate("cx", *pair) for op in ops[::-1] for pair in (op["qubits"][::-1], op["qubits"])]
+            )
+        )
+        return system
+
+    def assert_close(self, found, expected, scale=1):
+        assert np.shape(found) == np.shape(expected)
+        assert np.abs(found - expected).max() < scale * self.tolerance
 
     def assert_matches_reference(self, num_qubits, *circuits):
         ops = [op for circuit in circuits for op in circuit]

@@ -161,7 +161,7 @@ def test_the_number_of_threads_does_not_change_a_result():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="NVRTC comes as a wheel only for Linux")
 @pytest.mark.parametrize(("architecture", "choice"), [("sm_75", 1), ("sm_90", 0), ("sm_120", 1)])
-@pytest.mark.parametrize("source", ["stage.cu", "passes.cu"])
+@pytest.mark.parametrize("source", ["stage.cu", "passes.cu", "transfers.cu"])
 def test_nvrtc_compiles_the_kernels(source, architecture, choice, precision):
     _, nvrtc = (
         ctypes.CDLL(str(next(file for file in metadata.files("nvidia-cuda-nvrtc") if name in file.name).locate()))

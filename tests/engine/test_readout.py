@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 from ketserve.jobs import check_job
-from ketserve_kernels import paulis, readout
 from ketserve_kernels.backend import Draws
-from tests.engine.engine import gate, reference_state, scramble
+from ketserve_kernels.readouts import chances as readout
+from ketserve_kernels.readouts import paulis
+from tests.engine.engine import assert_drawn_from, gate, reference_state, scramble
 from tests.random_circuits import as_pairs, random_ops, random_pauli
 from tests.reference import expectation
 
@@ -23,13 +24,6 @@ def outcomes(indices, qubits):
 
 def marginal(state, qubits):
     return np.bincount(outcomes(np.arange(len(state)), qubits), abs(state) ** 2)
-
-
-def assert_drawn_from(drawn, chances):
-    """Chi-squared within six standard deviations."""
-    expected = len(drawn) * chances
-    chi_squared = ((np.bincount(drawn, minlength=len(chances)) - expected) ** 2 / expected).sum()
-    assert chi_squared < len(chances) + 6 * np.sqrt(2 * len(chances) + (1 / expected).sum()) + 10
 
 
 @pytest.mark.parametrize("num_qubits", SIZES)
@@ -106,8 +100,8 @@ def test_small_chances_are_not_lost_beside_a_large_one(engine):
 
 def test_draws_at_the_very_ends_never_pick_an_impossible_outcome(engine):
     with engine.after(13, [gate("x", 9), gate("x", 1), gate("h", 4), gate("h", 10)]) as register:
-        address_bits = register._materialise()
-        chunk = int(np.argmax(readout.marginal(register._state, register._layout.size_bits, [12])))
+        register.materialise()
+        chunk = int(np.argmax(readout.marginal(register.state, register.layout.size_bits, [12])))
         fractions = np.array([0, 1e-300, 0.25, 0.5, 0.75, 1 - 1e-16, 1, 1 + 1e-15])
-        addresses = register._state.pick(Draws(np.array([chunk]), np.array([0, len(fractions)]), fractions))
-        assert (abs(register.amplitudes(readout.indices_at(addresses, address_bits))) > 0.49).all()
+        addresses = register.state.pick(Draws(np.array([chunk]), np.array([0, len(fractions)]), fractions))
+        assert (abs(register.amplitudes(register.indices_at(addresses))) > 0.49).all()

@@ -1,36 +1,25 @@
-"""Turns sampled basis states into bits and JSON text, without a Python object for each shot."""
-
-from collections.abc import Sequence
+"""Turns shots into bits and JSON text, without a Python object for each shot."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-Sources = Sequence[int | None]
-"""For each bit of a result, least significant first: the qubit that it reads, or None for a constant 0."""
-
-_ALWAYS_ZERO = 63
-_STATES_AT_ONCE = 1 << 14
+from ketserve.values import Integers
 
 
-def read_bits(states: NDArray[np.int64], sources: Sources) -> NDArray[np.uint8]:
-    """One row a state and one column a source."""
-    columns = np.array([_ALWAYS_ZERO if qubit is None else qubit for qubit in sources], np.intp)
-    octets = np.ascontiguousarray(states, "<i8").view(np.uint8).reshape(-1, 8)
-    bits = np.empty((len(states), len(columns)), np.uint8)
-    for start in range(0, len(states), _STATES_AT_ONCE):
-        rows = slice(start, start + _STATES_AT_ONCE)
-        bits[rows] = np.unpackbits(octets[rows], axis=1, bitorder="little")[:, columns]
-    return bits
+def read_bits(words: Integers, width: int) -> NDArray[np.uint8]:
+    """One row a shot and one column a bit, least significant first."""
+    octets = np.ascontiguousarray(words, "<i8").view(np.uint8)
+    return np.unpackbits(octets, axis=1, count=width, bitorder="little")
 
 
 def samples_json(bits: NDArray[np.uint8]) -> bytes:
     return b"[" + _side_by_side(b'"', _bit_characters(bits), b'",').tobytes()[:-1] + b"]"
 
 
-def counts_json(states: NDArray[np.int64], sources: Sources) -> bytes:
-    read_mask = sum(1 << qubit for qubit in set(sources) if qubit is not None)
-    outcomes, counts = np.unique(states & read_mask, return_counts=True)
-    bitstrings = _bit_characters(read_bits(outcomes, sources))
+def counts_json(words: Integers, width: int) -> bytes:
+    keys = words if words.shape[1] == 1 else words.view(f"V{words[0].nbytes}")
+    outcomes, counts = np.unique(keys, return_counts=True)
+    bitstrings = _bit_characters(read_bits(outcomes.view(np.int64).reshape(len(counts), -1), width))
     entries = _side_by_side(b'"', bitstrings, b'":', _decimal_characters(counts), b",")
     return b"{" + entries.tobytes().replace(b" ", b"")[:-1] + b"}"
 

@@ -1,7 +1,6 @@
 """Writes results in their final form, JSON and `.npy`, so that the API only passes bytes on."""
 
 import io
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -10,52 +9,78 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 from pydantic_core import to_json
 
+from ketserve.jobs import CheckedJob
 from ketserve.outputs import MAX_INLINE_ENTRIES
+from ketserve.validation import output_place
+from ketserve_kernels import SimulationFailure
+from ketserve_kernels.runs.values import Bitstrings, Likeliest, Value
 from ketserve_store.records import RESULTS_BLOB, array_blob
 from ketserve_store.workers import BlobParts
-from ketserve_worker.attempt import JobFailure
 from ketserve_worker.bitstrings import counts_json, read_bits, samples_json
-from ketserve_worker.readout import DrawnShots, Value
+
+_Kept = bytes | NDArray[Any]
+"""The JSON of an object, or an array. No larger than admission estimated, unlike the shots behind a count."""
 
 
-class EncodedValue(NamedTuple):
+class _Encoded(NamedTuple):
     json: bytes
     array: NDArray[Any] | None
 
 
-def encode_value(name: str, value: Value) -> EncodedValue:
-    """No larger than admission estimated, unlike the shots behind a count."""
-    return EncodedValue(*(_encode_shots(value) if isinstance(value, DrawnShots) else _encode_numbers(name, value)))
+class ResultWriter:
+    def __init__(self, job: CheckedJob) -> None:
+        self._recorded = job.recorded
+        self._values: dict[str, list[_Kept]] = {name: [] for name in job.outputs}
+
+    def add(self, name: str, value: Value) -> None:
+        """A recorded output is added once for each record."""
+        self._values[name].append(_keep(name, value))
+
+    def blobs(self, job_id: str) -> dict[str, BlobParts]:
+        blobs: dict[str, BlobParts] = {}
+        entries = []
+        for name, values in self._values.items():
+            value_json, array = _encode_list(values) if name in self._recorded else _encode(values[0])
+            other_fields = b""
+            if array is not None:
+                blobs[array_blob(name)] = _npy_file(array)
+                url = f"/v1/jobs/{job_id}/results/{quote(name)}"
+                other_fields = b"," + to_json({"url": url, "shape": array.shape, "dtype": array.dtype.name})[1:-1]
+            entries.append(b'%b:{"value":%b%b}' % (to_json(name), value_json, other_fields))
+        return blobs | {RESULTS_BLOB: [b"{", b",".join(entries), b"}"]}
 
 
-def encode_results(job_id: str, values: Mapping[str, EncodedValue]) -> dict[str, BlobParts]:
-    blobs: dict[str, BlobParts] = {}
-    entries = []
-    for name, (value_json, array) in values.items():
-        other_fields = b""
-        if array is not None:
-            blobs[array_blob(name)] = _npy_file(array)
-            url = f"/v1/jobs/{job_id}/results/{quote(name)}"
-            other_fields = b"," + to_json({"url": url, "shape": array.shape, "dtype": array.dtype.name})[1:-1]
-        entries.append(b'%b:{"value":%b%b}' % (to_json(name), value_json, other_fields))
-    return blobs | {RESULTS_BLOB: [b"{", b",".join(entries), b"}"]}
-
-
-def _encode_shots(drawn: DrawnShots) -> tuple[bytes, NDArray[Any] | None]:
-    if drawn.request.kind == "counts":
-        return counts_json(drawn.states, drawn.request.sources), None
-    bits = read_bits(drawn.states, drawn.request.sources)
-    return samples_json(bits) if len(bits) <= MAX_INLINE_ENTRIES else b"null", bits
-
-
-def _encode_numbers(name: str, value: complex | NDArray[np.inexact]) -> tuple[bytes, NDArray[Any] | None]:
-    numbers = np.asarray(value)
+def _keep(name: str, value: Value) -> _Kept:
+    if isinstance(value, Bitstrings):
+        return (counts_json if value.kind == "counts" else read_bits)(value.words, value.width)
+    numbers = np.asarray(value.chances if isinstance(value, Likeliest) else value)
     if not np.isfinite(numbers).all():
-        raise JobFailure("not_finite", f"outputs.{name}: the value is not finite, which JSON cannot hold.")
-    if numbers.size > MAX_INLINE_ENTRIES:
-        return b"null", numbers
-    reals = np.stack([numbers.real, numbers.imag], axis=-1) if np.iscomplexobj(numbers) else numbers
-    return to_json(reals.tolist()), numbers if numbers.ndim else None
+        detail = f"{output_place(name)}: the value is not finite, which JSON cannot hold. Scale any raw edits down."
+        raise SimulationFailure("not_finite", detail)
+    if isinstance(value, Likeliest):
+        bitstrings = (f"{index:0{value.width}b}" for index in value.indices.tolist())
+        return to_json(dict(zip(bitstrings, numbers.tolist(), strict=True)))
+    return numbers
+
+
+def _encode_list(values: list[_Kept]) -> _Encoded:
+    if objects := [value for value in values if isinstance(value, bytes)]:
+        return _Encoded(b"[%b]" % b",".join(objects), None)
+    return _encode(np.array(values)) if values else _Encoded(b"[]", None)
+
+
+def _encode(value: _Kept) -> _Encoded:
+    if isinstance(value, bytes):
+        return _Encoded(value, None)
+    is_shots = value.dtype == np.uint8
+    if value.size // (value.shape[-1] if is_shots else 1) > MAX_INLINE_ENTRIES:
+        return _Encoded(b"null", value)
+    if is_shots:
+        return _Encoded(
+            samples_json(value) if value.ndim == 2 else b"[%b]" % b",".join(map(samples_json, value)), value
+        )
+    reals = np.stack([value.real, value.imag], axis=-1) if np.iscomplexobj(value) else value
+    return _Encoded(to_json(reals.tolist()), value if value.ndim else None)
 
 
 def _npy_file(array: NDArray[Any]) -> BlobParts:

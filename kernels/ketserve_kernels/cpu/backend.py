@@ -1,7 +1,7 @@
 """The CPU back end."""
 
 from collections.abc import Callable
-from typing import Any, Final
+from typing import Any, Final, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,18 +9,22 @@ from numpy.typing import NDArray
 from ketserve.operators import Precision
 from ketserve.sizing import SMALLEST_BUFFER_QUBITS, state_bytes
 from ketserve.values import Complexes, Integers, Reals
+from ketserve_kernels.addressing import AddressMap, Pairing, address_map
 from ketserve_kernels.backend import (
     AMPLITUDE_TYPES,
     CHUNK_BITS,
     STRIP_BITS,
     Amplitudes,
     Draws,
+    HermitianSum,
+    Mixture,
     PauliGroups,
     PowerXor,
     Reduction,
     Stop,
 )
-from ketserve_kernels.cpu import machine, passes
+from ketserve_kernels.buffers import Buffer, BufferPool
+from ketserve_kernels.cpu import machine, passes, transfers
 from ketserve_kernels.cpu.executor import run_tiles, scratch_bytes
 from ketserve_kernels.cpu.program import translate
 from ketserve_kernels.cpu.vectors import VECTOR_BYTES
@@ -28,8 +32,9 @@ from ketserve_kernels.stage import WIDE, Shape, Stage
 
 GROUP_BYTES = 1 << 14
 RUN_BYTES = 1 << 9
-LARGEST_IDLE_BYTES = 1 << 30
-"""A larger buffer goes back to the system after its job, since a CPU's memory has other users."""
+MOST_IDLE_BYTES = 1 << 30
+"""More goes back to the system after a job, since a CPU's memory has other users."""
+GRAM_PIECE_BITS = 20
 PASS_WORK = 16
 """Reading and writing an amplitude, in light gates."""
 
@@ -46,37 +51,26 @@ class CpuBackend:
             (machine.aligned_bytes(scratch_bytes(most_row_bits)), machine.aligned_bytes(scratch_bytes(10)))
             for _ in range(self.cores.count)
         ]
-        self._idle: NDArray[np.uint8] = np.empty(0, np.uint8)
+        self.buffers = BufferPool(machine.aligned_bytes, machine.available_bytes, MOST_IDLE_BYTES)
 
     def free_bytes(self) -> int:
-        return machine.available_bytes() + self._idle.nbytes
+        return self.buffers.free_bytes()
 
-    def borrow(self, num_qubits: int, precision: Precision, stop: Stop) -> "CpuState":
-        size = state_bytes(num_qubits, precision)
-        # The system grants more than it has, and then kills the process that uses it.
-        if size > self._idle.nbytes and size > (free := self.free_bytes()):
-            raise MemoryError(f"the state needs {size:,} bytes, and {free:,} are free")
-        buffer, self._idle = self._idle, np.empty(0, np.uint8)
-        if size > buffer.nbytes:
-            buffer = machine.aligned_bytes(size)
+    def borrow(self, num_qubits: int, precision: Precision, stop: Stop, is_alone: bool) -> "CpuState":
+        buffer = self.buffers.borrow(state_bytes(num_qubits, precision), is_alone)
         return CpuState(self, buffer, num_qubits, precision, stop)
-
-    def give_back(self, buffer: NDArray[np.uint8]) -> None:
-        if self._idle.nbytes < buffer.nbytes <= LARGEST_IDLE_BYTES:
-            self._idle = buffer
 
 
 class CpuState:
     def __init__(
-        self, backend: CpuBackend, buffer: NDArray[np.uint8], num_qubits: int, precision: Precision, stop: Stop
+        self, backend: CpuBackend, buffer: Buffer[NDArray[np.uint8]], num_qubits: int, precision: Precision, stop: Stop
     ) -> None:
         self._backend, self._buffer, self._num_qubits, self._stop = backend, buffer, num_qubits, stop
-        self._amplitudes: Amplitudes = buffer[: state_bytes(num_qubits, precision)].view(AMPLITUDE_TYPES[precision])
+        own_bytes = buffer.memory[: state_bytes(num_qubits, precision)]
+        self._amplitudes: Amplitudes = own_bytes.view(AMPLITUDE_TYPES[precision])
         self._real_type = self._amplitudes.real.dtype
         self._tables = np.empty(0, self._real_type)
         self._lane_bits = (VECTOR_BYTES // self._real_type.itemsize).bit_length() - 1
-        self._amplitudes[: 1 << self._lane_bits] = 0  # A row is loaded whole.
-        self._amplitudes[0] = 1
 
     def shape(self, widest: int) -> Shape:
         def bits_in(size: int) -> int:
@@ -109,15 +103,20 @@ class CpuState:
 
     def clear(self, start: int, stop: int) -> None:
         self._run(lambda state, first, last: state[start + first : start + last].fill(0), stop - start, 1)
+        if start == 0:
+            self._amplitudes[0] = 1
 
     def power_xor(self, size_bits: int, permutation: PowerXor) -> None:
         self._run(passes.power_xor, 1 << size_bits - STRIP_BITS, 4 << STRIP_BITS, permutation)
 
-    def gather(self, address_bits: Integers, indices: Integers | range) -> Amplitudes:
-        result = np.empty(len(indices), self._amplitudes.dtype)
-        listed = np.empty(0, np.int64) if isinstance(indices, range) else indices
-        self._run(passes.gather, len(result), 4, address_bits, listed, result)
+    def gather(self, addresses: AddressMap, numbers: Integers | range) -> Amplitudes:
+        result = np.empty(len(numbers), self._amplitudes.dtype)
+        first, listed = (numbers.start, np.empty(0, np.int64)) if isinstance(numbers, range) else (0, numbers)
+        self._run(transfers.gather, len(result), 4, addresses, listed, first, result)
         return result
+
+    def scatter(self, addresses: AddressMap, first: int, values: Amplitudes) -> None:
+        self._run(transfers.scatter, len(values), 4, addresses, first, np.array(values, self._amplitudes.dtype))
 
     def sum_squares(self, reduction: Reduction) -> Reals:
         sums, task_size = np.zeros(reduction.num_sums), 1 << STRIP_BITS + reduction.looped.bit_count()
@@ -139,8 +138,38 @@ class CpuState:
         self._run(work, len(sums), 1 << part_bits)
         return float(sums.sum())
 
+    def sum_image_squares(self, size_bits: int, operator: HermitianSum) -> float:
+        sums = np.empty(1 << size_bits - CHUNK_BITS)
+
+        def work(state: Amplitudes, start: int, stop: int) -> None:
+            passes.sum_image_squares(state, operator, np.empty((4, 1 << STRIP_BITS)), sums, start, stop)
+
+        self._run(work, len(sums), 1 + len(operator.signs) + len(operator.bits) << CHUNK_BITS)
+        return float(sums.sum())
+
+    def gram(self, rows: Integers, summed: Integers) -> Complexes:
+        addresses, total = address_map(np.append(rows, np.sort(summed))), np.zeros((1 << len(rows),) * 2, complex)
+        numbers = range(1 << len(rows) + len(summed))
+        for start in numbers[:: 1 << GRAM_PIECE_BITS]:
+            piece = self.gather(addresses, numbers[start : start + (1 << GRAM_PIECE_BITS)])
+            transposed = piece.astype(complex, copy=False).reshape(-1, len(total))
+            total += transposed.T @ transposed.conj()
+        return total
+
+    def mix(self, other: Self, pairing: Pairing, mixture: Mixture) -> None:
+        terms_a_row = 1 + len(mixture.factors) // pairing.num_rows
+        self._run(transfers.mix, pairing.num_rows << pairing.row_bits, terms_a_row, other._amplitudes, pairing, mixture)
+
+    def compare(self, other: Self, pairing: Pairing) -> Reals:
+        sums = np.empty((pairing.num_rows, 4))
+        self._run(transfers.compare, len(sums), 2 << pairing.row_bits, other._amplitudes, pairing, sums)
+        return sums
+
+    def finish(self) -> None:
+        pass
+
     def release(self) -> None:
-        self._backend.give_back(self._buffer)
+        self._backend.buffers.give_back(self._buffer)
         # A traceback or a closed register may keep this object alive.
         del self._buffer, self._amplitudes
 

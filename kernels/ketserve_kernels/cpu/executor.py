@@ -16,6 +16,7 @@ from ketserve_kernels.cpu.vectors import (
     load,
     load_interleaved,
     negated,
+    plus,
     real_times_plus,
     splat,
     store,
@@ -25,7 +26,7 @@ from ketserve_kernels.cpu.vectors import (
     zeros_like,
 )
 from ketserve_kernels.jit import Record, jit_inline, jit_kernel
-from ketserve_kernels.stage import EXCHANGE, FLIP, LOOKUP, MATRIX_1, MATRIX_2, PHASE, ROTATE
+from ketserve_kernels.stage import AVERAGE, EXCHANGE, FLIP, LOOKUP, MATRIX_1, MATRIX_2, PHASE, ROTATE
 
 Parts: TypeAlias = NDArray[Any]
 """Real and imaginary parts, in the precision of the state."""
@@ -142,6 +143,20 @@ def _mix_four(tile: Parts, base: int, free: int, low: int, high: int, lanes: int
 
 
 @jit_inline
+def _average(tile: Parts, base: int, free: int, low: int, high: int, slope: Row) -> None:
+    row = 0
+    for _ in range(count_subsets(free)):
+        at = base + _at(tile, row)
+        w, x, y, z = load(tile, at), load(tile, at + low), load(tile, at + high), load(tile, at + low + high)
+        total = plus(plus(w, x), plus(y, z))
+        store(tile, at, real_times_plus(slope, total, w))
+        store(tile, at + low, real_times_plus(slope, total, x))
+        store(tile, at + high, real_times_plus(slope, total, y))
+        store(tile, at + low + high, real_times_plus(slope, total, z))
+        row = next_subset(row, free)
+
+
+@jit_inline
 def _mix_many(tile: Parts, base: int, command: Record, program: Program, tables: Parts, inputs: Parts) -> None:
     size, width, rows, row = command.first, 2 * _lanes(tile), program.offsets[command.offsets :], 0
     for _ in range(count_subsets(command.free)):
@@ -204,6 +219,8 @@ def _run_command(
         _mix_two(tile, base + first, free, second - first, -1, numbers, 2 * command.start)
     elif kind == MATRIX_1:
         _mix_two(tile, base, free, first, lanes, numbers, 2 * command.start)
+    elif kind == AVERAGE:
+        _average(tile, base, free, first, second, splat(numbers, 2 * command.stop))
     elif kind == TRADE:
         # A shuffle is one instruction only if its pattern is a constant.
         if command.second == 0:

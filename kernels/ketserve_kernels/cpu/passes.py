@@ -3,7 +3,16 @@
 import numpy as np
 
 from ketserve.values import Integers, Reals
-from ketserve_kernels.backend import CHUNK_BITS, STRIP_BITS, Amplitudes, Draws, PauliGroups, PowerXor, Reduction
+from ketserve_kernels.backend import (
+    CHUNK_BITS,
+    STRIP_BITS,
+    Amplitudes,
+    Draws,
+    HermitianSum,
+    PauliGroups,
+    PowerXor,
+    Reduction,
+)
 from ketserve_kernels.bits import count_bits, count_subsets, deposit, next_subset
 from ketserve_kernels.jit import jit, jit_helper, jit_kernel, jit_sum
 
@@ -42,26 +51,6 @@ def power_xor(state: Amplitudes, permutation: PowerXor, start: int, stop: int) -
 
 
 @jit
-def gather(
-    state: Amplitudes, address_bits: Integers, indices: Integers, result: Amplitudes, start: int, stop: int
-) -> None:
-    """A task is an entry of `result`. With no `indices`, it is its own index."""
-    columns = np.empty(len(address_bits), np.int64)
-    for qubit in range(len(columns)):
-        columns[qubit] = 1 << address_bits[qubit]
-    low, high = np.empty(STRIP, np.int64), 0
-    for index in range(STRIP):
-        low[index] = _xor_columns(columns, index)
-    last_strip = 0
-    for entry in range(start, stop):
-        index = indices[entry] if len(indices) else entry
-        if index & -STRIP != last_strip:
-            last_strip = index & -STRIP
-            high = _xor_columns(columns, last_strip)
-        result[entry] = state[high | low[index & STRIP - 1]]
-
-
-@jit
 def sum_squares(state: Amplitudes, reduction: Reduction, sums: Reals, start: int, stop: int) -> None:
     within, totals = np.empty(STRIP, np.int64), np.empty(STRIP)
     for index in range(STRIP):
@@ -71,12 +60,17 @@ def sum_squares(state: Amplitudes, reduction: Reduction, sums: Reals, start: int
         totals[:] = 0
         for _ in range(count_subsets(reduction.looped)):
             strip = state[origin | offset :]
-            for index in range(STRIP):
-                totals[index] += _chance(strip[index])
+            if reduction.largest:
+                for index in range(STRIP):
+                    totals[index] = max(totals[index], _chance(strip[index]))
+            else:
+                for index in range(STRIP):
+                    totals[index] += _chance(strip[index])
             offset = next_subset(offset, reduction.looped)
         first = _xor_columns(reduction.columns, origin)
         for index in range(STRIP):
-            sums[first ^ within[index]] += totals[index]
+            at = first ^ within[index]
+            sums[at] = max(sums[at], totals[index]) if reduction.largest else sums[at] + totals[index]
 
 
 @jit_kernel
@@ -143,3 +137,49 @@ def sum_paulis(
                         dot += row[index] * strip[index]
                     total += groups.weights[term] * (-dot if count_bits(signs >> CHUNK_BITS & chunk) & 1 else dot)
         sums[task] = total
+
+
+@jit_helper
+def _add_strip_image(state: Amplitudes, operator: HermitianSum, origin: int, work: Reals) -> None:
+    """Leaves the real and imaginary parts of one strip of the image in the first two rows of `work`."""
+    real, imaginary, real_factors, imaginary_factors = work[0], work[1], work[2], work[3]
+    for index in range(STRIP):
+        factor, first = 0.0, 0
+        for table in range(len(operator.bit_starts) - 1):
+            bits, entry = operator.bits[operator.bit_starts[table] : operator.bit_starts[table + 1]], 0
+            for place in range(len(bits)):
+                entry |= (origin + index >> bits[place] & 1) << place
+            factor += operator.tables[first + entry]
+            first += 1 << len(bits)
+        real[index], imaginary[index] = factor * state[origin + index].real, factor * state[origin + index].imag
+    for group in range(len(operator.flips)):
+        for index in range(STRIP):
+            real_factors[index] = imaginary_factors[index] = 0
+        for term in range(operator.starts[group], operator.starts[group + 1]):
+            signs = operator.signs[term]
+            row, weight = (
+                STRIP_SIGNS[signs & STRIP - 1],
+                operator.weights[term] * (1 - 2 * (count_bits(signs & origin) & 1)),
+            )
+            for index in range(STRIP):
+                real_factors[index] += row[index] * weight.real
+                imaginary_factors[index] += row[index] * weight.imag
+        flipped = origin ^ operator.flips[group]
+        for index in range(STRIP):
+            amplitude = state[np.uint64(flipped ^ index)]
+            real[index] += real_factors[index] * amplitude.real - imaginary_factors[index] * amplitude.imag
+            imaginary[index] += real_factors[index] * amplitude.imag + imaginary_factors[index] * amplitude.real
+
+
+@jit_sum
+def sum_image_squares(
+    state: Amplitudes, operator: HermitianSum, work: Reals, sums: Reals, start: int, stop: int
+) -> None:
+    """A task is a chunk."""
+    for chunk in range(start, stop):
+        total = 0.0
+        for origin in range(chunk * CHUNK, (chunk + 1) * CHUNK, STRIP):
+            _add_strip_image(state, operator, origin, work)
+            for index in range(STRIP):
+                total += work[0, index] ** 2 + work[1, index] ** 2
+        sums[chunk] = total

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from ketserve.values import Complexes, Integers
 from ketserve_kernels.bits import count_bits, deposit, fill_up, lowest_bit, move_bits
 from ketserve_kernels.jit import Record, Records, jit, jit_helper
-from ketserve_kernels.stage import FLIP, PHASE, ROTATE, WIDE, Shape, Stage
+from ketserve_kernels.stage import AVERAGE, FLIP, PHASE, ROTATE, WIDE, Shape, Stage
 
-TRADE = 8
+TRADE = 9
 """A kind of command beyond the stage's own: row bit `first` trades places with lane bit `second`."""
 
 COMMAND = np.dtype(
@@ -42,7 +42,7 @@ class Program(NamedTuple):
     commands: Records
     terms: Records
     numbers: NDArray[Any]
-    """The factor of each term, as two reals. A rotation's slope follows its terms."""
+    """The factor of each term, as two reals. An instruction's slope follows its terms."""
     offsets: Integers
     """For WIDE, the row of each matrix index. For LOOKUP, what each lane and then each row adds to the index."""
     store_order: Integers
@@ -217,10 +217,12 @@ def _translate(
             command.offsets = num_offsets
             num_offsets += _write_offsets(command, operands, slots, lane_bits, offsets[num_offsets:])
         elif kind != PHASE:
-            command.first = 1 << slots[instruction.first] - lane_bits
-            command.second = 1 << slots[instruction.second] - lane_bits
+            first, second = 1 << instruction.first, 1 << instruction.second
+            if kind == AVERAGE:
+                first, second = operands[0].mask, operands[1].mask
+            command.first, command.second = move_bits(first, slots) >> lane_bits, move_bits(second, slots) >> lane_bits
             command.free &= ~(command.first | command.second)
-        if kind == ROTATE:
+        if kind in (ROTATE, AVERAGE):
             factors[num_terms] = instruction.slope
             num_terms += 1
 

@@ -170,6 +170,11 @@ def real_times_plus(out: Emitter, x: Parts, y: Parts, z: Parts) -> Parts:
 
 
 @_operation()
+def plus(out: Emitter, x: Parts, y: Parts) -> Parts:
+    return out.builder.fadd(x[0], y[0]), out.builder.fadd(x[1], y[1])
+
+
+@_operation()
 def negated(out: Emitter, x: Parts) -> Parts:
     return out.builder.fneg(x[0]), out.builder.fneg(x[1])
 

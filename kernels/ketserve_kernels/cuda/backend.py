@@ -1,7 +1,8 @@
 """The CUDA back end."""
 
+import math
 from collections import deque
-from typing import Any, Final
+from typing import Any, Final, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,17 +10,21 @@ from numpy.typing import NDArray
 from ketserve.operators import Precision
 from ketserve.sizing import MAX_QUBITS, state_bytes
 from ketserve.values import Complexes, Integers, Reals
+from ketserve_kernels.addressing import AddressMap, Pairing, address_map, addresses_at
 from ketserve_kernels.backend import (
     AMPLITUDE_TYPES,
     CHUNK_BITS,
     STRIP_BITS,
     Amplitudes,
     Draws,
+    HermitianSum,
+    Mixture,
     PauliGroups,
     PowerXor,
     Reduction,
     Stop,
 )
+from ketserve_kernels.buffers import Buffer, BufferPool
 from ketserve_kernels.cuda.driver import Driver, Event, Memory
 from ketserve_kernels.cuda.encoder import Encoder
 from ketserve_kernels.cuda.kernels import Kernels
@@ -32,6 +37,9 @@ MARK_EVERY = 1 << 28
 LAUNCH_WORK = 1 << 23
 """The least that a launch counts for."""
 MANY_BLOCKS = 2048
+GRAM_TILE_BITS = STRIP_BITS // 2
+LONGEST_LAUNCH_BITS = 32
+"""A readout that would take more than 2^32 light steps takes several launches, so that it can be cancelled."""
 
 
 class CudaBackend:
@@ -41,35 +49,24 @@ class CudaBackend:
         self.name = driver.name
         self.driver = driver
         self._kernels = {precision: Kernels(driver, precision) for precision in AMPLITUDE_TYPES}
-        self._idle: Memory | None = None
-        self._idle_bytes = 0
+        self.buffers = BufferPool(driver.reserve, driver.free_bytes, math.inf)
 
     def free_bytes(self) -> int:
-        return self.driver.free_bytes() + self._idle_bytes
+        return self.buffers.free_bytes()
 
-    def borrow(self, num_qubits: int, precision: Precision, stop: Stop) -> "CudaState":
-        size = state_bytes(num_qubits, precision)
-        if self._idle is None or self._idle_bytes < size:
-            self._idle, self._idle_bytes = None, 0  # Two large buffers would not fit together.
-            self._idle, self._idle_bytes = self.driver.reserve(size), size
-        state = CudaState(self, self._kernels[precision], self._idle, self._idle_bytes, stop)
-        self._idle, self._idle_bytes = None, 0
-        return state
-
-    def give_back(self, buffer: Memory, size: int) -> None:
-        if size > self._idle_bytes:
-            self._idle, self._idle_bytes = buffer, size
+    def borrow(self, num_qubits: int, precision: Precision, stop: Stop, is_alone: bool) -> "CudaState":
+        buffer = self.buffers.borrow(state_bytes(num_qubits, precision), is_alone)
+        return CudaState(self, self._kernels[precision], buffer, stop)
 
 
 class CudaState:
-    def __init__(self, backend: CudaBackend, kernels: Kernels, buffer: Memory, size: int, stop: Stop) -> None:
+    def __init__(self, backend: CudaBackend, kernels: Kernels, buffer: Buffer[Memory], stop: Stop) -> None:
         self._backend, self._driver, self._kernels, self._stop = backend, backend.driver, kernels, stop
-        self._buffer, self._size = buffer, size
+        self._buffer = buffer
         self._encoder = Encoder(kernels.shape, kernels.amplitude_type)
         self._tables: Memory | None = None
         self._marks: deque[Event] = deque()
         self._unmarked_work = 0
-        self.clear(0, 1)
 
     def shape(self, widest: int) -> Shape:
         return self._kernels.shape
@@ -82,7 +79,7 @@ class CudaState:
     def run(self, stage: Stage) -> Integers:
         kernels, destinations = self._kernels, np.arange(MAX_QUBITS)
         blocks = 1 << stage.size_bits - kernels.shape.tile_bits
-        pointers = np.int64(self._buffer.ptr), np.int64(self._tables.ptr if self._tables else 0)
+        pointers = np.int64(self._buffer.memory.ptr), np.int64(self._tables.ptr if self._tables else 0)
         for launch in self._encoder.encode(stage, destinations):
             arguments = *pointers, *launch
             self._driver.launch(kernels.stage, blocks, kernels.stage_threads, arguments, kernels.stage_shared_bytes)
@@ -96,18 +93,24 @@ class CudaState:
         self._launch("power_xor", 1 << size_bits - CHUNK_BITS, *permutation)
         self._pace(1 << size_bits)
 
-    def gather(self, address_bits: Integers, indices: Integers | range) -> Amplitudes:
-        result = np.empty(len(indices), self._kernels.amplitude_type)
-        for start in range(0, len(indices), PIECE):
-            piece = result[start : start + PIECE]
-            listed = 0 if isinstance(indices, range) else indices[start : start + PIECE]
-            blocks = -(-len(piece) >> STRIP_BITS)
-            self._fetch(piece, "gather", blocks, address_bits, len(address_bits), listed, start, len(piece))
+    def gather(self, addresses: AddressMap, numbers: Integers | range) -> Amplitudes:
+        result = np.empty(len(numbers), self._kernels.amplitude_type)
+        for start in range(0, len(numbers), PIECE):
+            piece, wanted = result[start : start + PIECE], numbers[start : start + PIECE]
+            listed, first = (0, wanted.start) if isinstance(wanted, range) else (wanted, 0)
+            self._fetch(piece, "gather", -(-len(piece) >> STRIP_BITS), addresses, listed, first, len(piece))
         return result
 
+    def scatter(self, addresses: AddressMap, first: int, values: Amplitudes) -> None:
+        for start in range(0, len(values), PIECE):
+            piece = np.ascontiguousarray(values[start : start + PIECE], self._kernels.amplitude_type)
+            self._launch("scatter", -(-len(piece) >> STRIP_BITS), addresses, first + start, len(piece), piece)
+            self._stop()
+
     def sum_squares(self, reduction: Reduction) -> Reals:
-        base, apart, looped, columns, num_sums = reduction
-        return self._fetch(np.empty(num_sums), "sum_squares", 1 << apart.bit_count(), base, apart, looped, columns)
+        base, apart, looped, columns, num_sums, largest = reduction
+        arguments = base, apart, looped, columns, largest
+        return self._fetch(np.empty(num_sums), "sum_squares", 1 << apart.bit_count(), *arguments)
 
     def pick(self, draws: Draws) -> Integers:
         return self._fetch(np.empty(len(draws.fractions), np.int64), "pick", len(draws.chunks), *draws)
@@ -121,9 +124,57 @@ class CudaState:
             total += self._fetch(np.empty(blocks), "sum_paulis", blocks, size_bits, first, parts, *uploaded).sum()
         return total
 
-    def release(self) -> None:
+    def sum_image_squares(self, size_bits: int, operator: HermitianSum) -> float:
+        uploaded = [self._driver.upload(array) for array in operator]
+        counts = len(operator.flips), len(operator.bit_starts) - 1
+        steps = (len(operator.signs) + len(operator.bits)).bit_length()
+        blocks = 1 << min(size_bits - CHUNK_BITS, max(LONGEST_LAUNCH_BITS - CHUNK_BITS - steps, 8))
+        return sum(
+            float(self._fetch(np.empty(blocks), "sum_image_squares", blocks, first, *counts, *uploaded).sum())
+            for first in range(0, 1 << size_bits - CHUNK_BITS, blocks)
+        )
+
+    def gram(self, rows: Integers, summed: Integers) -> Complexes:
+        # A block multiplies square tiles. Summed bits pad a narrow matrix to one, and are traced out here.
+        size, summed = 1 << len(rows), np.sort(summed)
+        padding = max(GRAM_TILE_BITS - len(rows), 0)
+        rows, summed = np.append(rows, np.append(summed, [0] * padding)[:padding]), summed[padding:]
+        copies = 1 << np.count_nonzero(rows == 0)
+        order = rows.argsort(kind="stable")
+        tiles = 1 << len(rows) - GRAM_TILE_BITS
+        looped_bits = min(max(len(summed) + 2 * len(rows) - 20, GRAM_TILE_BITS), len(summed), 16)
+        parts, maps = 1 << len(summed) - looped_bits, (address_map(rows[order]), address_map(summed))
+        total = np.zeros((tiles * tiles, 1 << STRIP_BITS), complex)
+        blocks = min(parts * len(total), 2 * MANY_BLOCKS)
+        for first in range(0, parts * len(total), blocks):
+            sums = np.empty((-(-blocks // parts), min(parts, blocks), 1 << STRIP_BITS), complex)
+            self._fetch(sums, "gram", blocks, *maps, first, parts, tiles, 1 << looped_bits)
+            total[first // parts :][: len(sums)] += sums.sum(axis=1)
+        tile = 1 << GRAM_TILE_BITS
+        matrix = total.reshape(tiles, tiles, tile, tile).swapaxes(1, 2).reshape(tiles * tile, -1)
+        places = addresses_at(address_map(1 << order.argsort()), np.arange(len(matrix)))
+        padded = matrix[np.ix_(places, places)].reshape(-1, size, len(matrix) // size, size)
+        traced: Complexes = padded.trace(axis1=0, axis2=2) / copies
+        return traced
+
+    def mix(self, other: Self, pairing: Pairing, mixture: Mixture) -> None:
+        count, keep = pairing.num_rows << pairing.row_bits, np.array([mixture.keep], complex)
+        self._launch("mix", -(-count >> CHUNK_BITS), other._buffer.memory, *pairing, keep, *mixture[1:])
+        self._pace(count)
+
+    def compare(self, other: Self, pairing: Pairing) -> Reals:
+        sums = np.empty((pairing.num_rows, 4))
+        for first in range(0, len(sums), PIECE // 4):
+            piece = sums[first : first + PIECE // 4]
+            self._fetch(piece, "compare", len(piece), other._buffer.memory, *pairing[:3], first)
+        return sums
+
+    def finish(self) -> None:
         self._driver.finish()
-        self._backend.give_back(self._buffer, self._size)
+
+    def release(self) -> None:
+        self.finish()
+        self._backend.buffers.give_back(self._buffer)
         # A traceback or a closed register may keep this object alive.
         del self._buffer, self._tables
 
@@ -137,11 +188,11 @@ class CudaState:
         self._stop()
 
     def _launch(self, name: str, blocks: int, *arguments: Any) -> None:
-        """Runs a kernel of passes.cu on the state and on whole numbers, host arrays or device memory."""
+        """Runs a kernel other than the stage kernel on the state and on whole numbers, host arrays or device memory."""
         resident: list[Any] = [
             self._driver.upload(item) if isinstance(item, np.ndarray) else item for item in arguments
         ]
-        values = [np.int64(item if isinstance(item, int) else item.ptr) for item in (self._buffer, *resident)]
+        values = [np.int64(item if isinstance(item, int) else item.ptr) for item in (self._buffer.memory, *resident)]
         self._driver.launch(self._kernels.passes[name], blocks, 1 << STRIP_BITS, values, 0)
 
     def _fetch(self, result: NDArray[Any], name: str, blocks: int, *arguments: Any) -> NDArray[Any]:

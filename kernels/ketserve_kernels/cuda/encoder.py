@@ -22,7 +22,19 @@ from ketserve_kernels.cuda.launch import (
     put_pair,
 )
 from ketserve_kernels.jit import Record, Records, jit, jit_helper
-from ketserve_kernels.stage import EXCHANGE, FLIP, LOOKUP, MATRIX_1, MOST_TERMS, PHASE, ROTATE, WIDE, Shape, Stage
+from ketserve_kernels.stage import (
+    AVERAGE,
+    EXCHANGE,
+    FLIP,
+    LOOKUP,
+    MATRIX_1,
+    MOST_TERMS,
+    PHASE,
+    ROTATE,
+    WIDE,
+    Shape,
+    Stage,
+)
 
 SPARE_CELLS = 3 * MOST_TERMS + 64
 """Room for the longest instruction, with a transposition before and after it."""
@@ -149,6 +161,17 @@ def _put_pair_gate(launch: Record, instruction: Record, operands: Records, tile_
 
 
 @jit_helper
+def _put_average(launch: Record, instruction: Record, operands: Records) -> None:
+    first = move_bits(operands[0].mask, launch.slots) >> REGISTERS
+    second = move_bits(operands[1].mask, launch.slots) >> REGISTERS
+    used = first | second
+    low_pair = first if first & used & -used else second
+    partner = count_bits(used & (low_pair & low_pair - 1) - 1) - 1
+    begin(launch, OPCODES.average + 3 * lowest_bit(~used) + partner, 0)
+    put_constant(launch, complex(instruction.slope))
+
+
+@jit_helper
 def _put_instruction(launch: Record, instruction: Record, operands: Records, tile: int) -> None:
     kind, register = instruction.kind, launch.slots[instruction.first] - REGISTERS
     if kind == PHASE:
@@ -176,6 +199,8 @@ def _put_instruction(launch: Record, instruction: Record, operands: Records, til
         _put_parity(launch, instruction, operands)
     elif kind == LOOKUP:
         _put_lookup(launch, instruction, operands)
+    elif kind == AVERAGE:
+        _put_average(launch, instruction, operands)
     elif kind == WIDE:
         _put_wide(launch, instruction, operands, tile)
     else:

@@ -70,6 +70,21 @@ template <bool CONTROLLED, int MASK, int... OFFSETS> INLINE void mix(Held& held,
   }
 }
 
+// Depolarises two qubits of a density matrix, up to a later scale. Its four slots are those below 5 other than SPARE.
+// The lowest pairs with the PARTNER-th of the others.
+template <int SPARE, int PARTNER> INLINE void average(Held& held, Reader& reader) {
+  constexpr int LOW = 1 << (SPARE == 0) | 1 << (PARTNER + 1 + (PARTNER + 1 >= SPARE)), HIGH = 31 - (1 << SPARE) - LOW;
+  constexpr int offsets[] = {0, LOW, HIGH, LOW + HIGH};
+  const Real slope = reader.constant().re;
+  FOR_EACH_WHERE(i, LOW + HIGH, 0) {
+    Amplitude total = held[i];
+    UNROLL for (int member = 1; member < 4; member++) total = times_plus(Real(1), held[i | offsets[member]], total);
+    UNROLL for (int member = 0; member < 4; member++) {
+      held[i | offsets[member]] = times_plus(slope, total, held[i | offsets[member]]);
+    }
+  }
+}
+
 // A diagonal gate of any width. Its index is the XOR of a column for each set bit of the address.
 INLINE void look_up(Held& held, Reader& reader, u32 place, u32 count, const Amplitude* __restrict__ tables) {
   const bool passes = reader.passes(place);

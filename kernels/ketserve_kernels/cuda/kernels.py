@@ -8,7 +8,10 @@ from ketserve_kernels.cuda.driver import Driver
 from ketserve_kernels.cuda.launch import PROGRAM_CELLS, PROGRAM_CONSTANTS
 from ketserve_kernels.stage import Shape
 
-PASSES = ("clear", "power_xor", "gather", "sum_squares", "pick", "sum_paulis")
+PASSES = {
+    "passes.cu": ("clear", "power_xor", "sum_squares", "pick", "sum_paulis", "sum_image_squares"),
+    "transfers.cu": ("gather", "scatter", "mix", "compare", "gram"),
+}
 SHARED_BYTES_RESERVED = 1024
 """The system takes this much for each block."""
 
@@ -59,4 +62,4 @@ class Kernels:
         self.stage_threads = 1 << tuning.thread_bits
         self.stage_shared_bytes = tile_bytes(tuning, precision)
         self.stage = driver.compile("stage.cu", "run_stage", defines, self.stage_shared_bytes)
-        self.passes = {name: driver.compile("passes.cu", name, defines, 0) for name in PASSES}
+        self.passes = {name: driver.compile(source, name, defines, 0) for source in PASSES for name in PASSES[source]}

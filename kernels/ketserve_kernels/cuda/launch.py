@@ -24,6 +24,7 @@ class Opcodes(NamedTuple):
     phase: int = 32
     matrix_2: int = 64
     exchange: int = 96
+    average: int = 128
 
 
 OPCODES = Opcodes()

@@ -1,27 +1,5 @@
-// Passes over the state other than stages. backend.py in the parent folder describes their arguments.
-// Defined when compiled: Real. A block has one thread for each amplitude of a strip.
-#include "amplitude.cuh"
-
-constexpr int STRIP_BITS = 8, STRIP = 1 << STRIP_BITS;
-constexpr int CHUNK_BITS = 12, CHUNK = 1 << CHUNK_BITS, STRIPS = CHUNK / STRIP;
-
-#define KERNEL extern "C" __global__ void __launch_bounds__(STRIP)
-
-INLINE i64 thread_number() { return i64(blockIdx.x) * STRIP + threadIdx.x; }
-
-// Sums over the thread bits that are set in `bits`. Threads that have none of them get the totals.
-INLINE double sum_over_threads(double value, u32 bits) {
-  __shared__ double values[STRIP];
-  u32 summed = 0;
-  for (u32 bit = STRIP / 2; bit; bit /= 2) {
-    if (!(bits & bit)) continue;
-    if ((threadIdx.x & (summed | bit)) == bit) values[threadIdx.x] = value;
-    summed |= bit;
-    __syncthreads();
-    if (!(threadIdx.x & summed)) value += values[threadIdx.x | bit];
-  }
-  return value;
-}
+// Passes over the state in the order of its addresses. backend.py in the parent folder describes their arguments.
+#include "strips.cuh"
 
 KERNEL clear(Amplitude* state, i64 start, i64 stop) {
   for (i64 address = start + thread_number(); address < stop; address += i64(gridDim.x) * STRIP) {
@@ -56,19 +34,9 @@ KERNEL power_xor(Amplitude* state, i64 controls, i64 values, const i64* powers, 
   }
 }
 
-// With no `indices`, they count up from `first`.
-KERNEL gather(const Amplitude* state, const i64* address_bits, i64 num_qubits, const i64* indices, i64 first,
-              i64 count, Amplitude* result) {
-  const i64 entry = thread_number();
-  if (entry >= count) return;
-  const i64 index = indices ? indices[entry] : first + entry;
-  i64 address = 0;
-  for (int qubit = 0; qubit < num_qubits; qubit++) address |= (index >> qubit & 1) << address_bits[qubit];
-  result[entry] = state[address];
-}
-
 // A block is a task.
-KERNEL sum_squares(const Amplitude* state, i64 base, i64 apart, i64 looped, const i64* columns, double* sums) {
+KERNEL sum_squares(const Amplitude* state, i64 base, i64 apart, i64 looped, const i64* columns,
+                   i64 largest, double* sums) {
   u32 sum = 0, summed_threads = 0;
   for (int bit = 0; bit < STRIP_BITS; bit++) {
     if (!columns[bit]) summed_threads |= 1 << bit;
@@ -84,10 +52,10 @@ KERNEL sum_squares(const Amplitude* state, i64 base, i64 apart, i64 looped, cons
   double total = 0;
   i64 offset = 0;
   _Pragma("unroll 8") for (int left = 1 << __popcll(looped); left > 0; left--) {
-    total += chance(own[offset]);
+    total = reduce(total, chance(own[offset]), largest);
     offset = (offset - looped) & looped;
   }
-  total = sum_over_threads(total, summed_threads);
+  total = reduce_over_threads(total, summed_threads, largest);
   if (!(threadIdx.x & summed_threads)) sums[sum] = total;
 }
 
@@ -161,6 +129,48 @@ KERNEL sum_paulis(const Amplitude* state, i64 size_bits, i64 first_group, i64 pa
     total += add_terms(real, pair, starts, signs, weights);
     total += add_terms(imaginary, pair, starts + STRIPS, signs, weights);
   }
-  total = sum_over_threads(total, STRIP - 1);
+  total = reduce_over_threads(total);
+  if (threadIdx.x == 0) sums[blockIdx.x] = total;
+}
+
+// A block takes one chunk.
+KERNEL sum_image_squares(const Amplitude* state, i64 first_chunk, i64 num_groups, i64 num_tables, const i64* flips,
+                         const i64* starts, const i64* signs, const Sum* weights, const i64* bit_starts,
+                         const i64* bits, const double* tables, double* sums) {
+  constexpr int AT_ONCE = 4;  // Strips that share the loads of a term, and most of its parity.
+  const i64 origin = (first_chunk + blockIdx.x) * CHUNK + threadIdx.x;
+  double total = 0;
+  KEEP_LOOP for (i64 address = origin; address < origin + CHUNK; address += AT_ONCE * STRIP) {
+    Sum images[AT_ONCE];
+    UNROLL for (int strip = 0; strip < AT_ONCE; strip++) {
+      const i64 own = address + strip * STRIP;
+      double factor = 0;
+      for (i64 table = 0, first = 0; table < num_tables; table++) {
+        const int width = bit_starts[table + 1] - bit_starts[table];
+        i64 entry = 0;
+        for (int place = 0; place < width; place++) entry |= (own >> bits[bit_starts[table] + place] & 1) << place;
+        factor += tables[first + entry];
+        first += 1ll << width;
+      }
+      images[strip] = num_tables ? add_product({0, 0}, {factor, 0}, widened(state[own])) : Sum{0, 0};
+    }
+    for (i64 group = 0; group < num_groups; group++) {
+      Sum factors[AT_ONCE] = {};
+      KEEP_LOOP for (int term = starts[group], end = starts[group + 1]; term < end; term++) {
+        const u32 odd = __popcll(signs[term] & address), by_strip = signs[term] >> STRIP_BITS;
+        UNROLL for (int strip = 0; strip < AT_ONCE; strip++) {
+          const double sign = (odd ^ (strip & 1 ? by_strip : 0) ^ (strip & 2 ? by_strip / 2 : 0)) & 1 ? -1.0 : 1.0;
+          factors[strip].re = fma(sign, weights[term].re, factors[strip].re);
+          factors[strip].im = fma(sign, weights[term].im, factors[strip].im);
+        }
+      }
+      UNROLL for (int strip = 0; strip < AT_ONCE; strip++) {
+        const Sum amplitude = widened(state[(address + strip * STRIP) ^ flips[group]]);
+        images[strip] = add_product(images[strip], factors[strip], amplitude);
+      }
+    }
+    UNROLL for (int strip = 0; strip < AT_ONCE; strip++) total += squared(images[strip]);
+  }
+  total = reduce_over_threads(total);
   if (threadIdx.x == 0) sums[blockIdx.x] = total;
 }

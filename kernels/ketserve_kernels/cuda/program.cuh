@@ -24,6 +24,7 @@ enum Opcode : u32 {
   PHASE = 32,
   MATRIX_2 = 64,
   EXCHANGE = 96,
+  AVERAGE = 128,  // Plus three times the slot of five that it leaves out, plus which of three pairings it has.
 };
 
 // Where a tile is in the state: what each thread bit, and each register, adds to the address.

@@ -52,6 +52,11 @@ INLINE void store(const Held& held, Amplitude* state, const Program& program) {
 
 #define ON_TWO(LOW, HIGH) ON_MASKS((1 << LOW), (1 << HIGH))
 
+#define ON_FOUR(SPARE)                                                  \
+  case AVERAGE + 3 * SPARE: average<SPARE, 0>(held, reader); break;     \
+  case AVERAGE + 3 * SPARE + 1: average<SPARE, 1>(held, reader); break; \
+  case AVERAGE + 3 * SPARE + 2: average<SPARE, 2>(held, reader); break;
+
 extern "C" __global__ void __launch_bounds__(1 << THREAD_BITS, BLOCKS_PER_SM)
     run_stage(Amplitude* state, const Amplitude* __restrict__ tables, const __grid_constant__ Program program,
               const __grid_constant__ Constants constants) {
@@ -64,9 +69,10 @@ extern "C" __global__ void __launch_bounds__(1 << THREAD_BITS, BLOCKS_PER_SM)
     const auto [opcode, count] = reader.pair();
     switch (opcode) {
       ON_ONE(0) ON_ONE(1) ON_ONE(2) ON_ONE(3)
-      ON_TWO(0, 1) ON_TWO(0, 2) ON_TWO(1, 2) ON_TWO(0, 3) ON_TWO(1, 3) ON_TWO(2, 3)
+      ON_TWO(0, 1) ON_TWO(0, 2) ON_TWO(1, 2) ON_TWO(0, 3) ON_TWO(1, 3) ON_TWO(2, 3) ON_FOUR(4)
 #if HELD_BITS > 4
       ON_ONE(4) ON_TWO(0, 4) ON_TWO(1, 4) ON_TWO(2, 4) ON_TWO(3, 4)
+      ON_FOUR(0) ON_FOUR(1) ON_FOUR(2) ON_FOUR(3)
 #endif
       case TRANSPOSE: transpose(held, reader, shared_tile); break;
       case PHASE: phase<0>(held, reader, place, count); break;

@@ -4,16 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ketserve.operators import Kind, Operators
+from ketserve.operators import Operators
 from ketserve.values import Complexes, Integers
 from ketserve_kernels.bits import count_bits, lowest_bit, move_bits
 from ketserve_kernels.jit import Record, Records, jit, jit_helper
+from ketserve_kernels.operator_lists import DIAGONAL, MATRIX, PARITY, targets_of
 from ketserve_kernels.planner.blocks import add_one_qubit, add_two_qubit, as_matrix2, empty_slots, settle
 from ketserve_kernels.planner.steps import STEP, TAPE, add_step, add_target
 from ketserve_kernels.planner.structure import is_phase, is_zero, write_dense, write_one_qubit, write_phase
-from ketserve_kernels.stage import LOOKUP, WIDE
+from ketserve_kernels.stage import AVERAGE, LOOKUP, WIDE
 
-MATRIX, DIAGONAL, PARITY = int(Kind.MATRIX), int(Kind.DIAGONAL), int(Kind.PARITY)
+MIX_PAIR = -1
+"""A kind of operator for density matrices. Its targets are the row bits of two qubits, then their column bits.
+It keeps a share of the state, which is its one number, and replaces those qubits in the rest with a uniform mixture."""
 MOST_PHASE_TARGETS = 3
 MOST_STEPS_AN_OPERATOR = 1 << MOST_PHASE_TARGETS
 SWAP = np.eye(4, dtype=np.complex128)[[0, 2, 1, 3]].ravel()
@@ -45,7 +48,7 @@ def fuse(operators: Operators, start: int, stop: int, wires: Integers) -> Fused:
 def _table_size(kind: int, num_targets: int) -> int:
     if kind == PARITY:
         return 2
-    return 0 if num_targets <= 2 else 1 << (num_targets if kind == DIAGONAL else 2 * num_targets)
+    return 0 if num_targets <= 2 or kind == MIX_PAIR else 1 << (num_targets if kind == DIAGONAL else 2 * num_targets)
 
 
 @jit_helper
@@ -74,8 +77,10 @@ def _expand(gate: Complexes, kind: int, entries: Complexes, targets: Integers, s
 
 @jit_helper
 def _is_diagonal(matrix: Complexes, size: int) -> bool:
-    index = 0
-    while index < size * size and (index % (size + 1) == 0 or is_zero(matrix[index])):
+    largest, index = 1e-300, 0  # A raw matrix may have any scale.
+    for row in range(size):
+        largest = max(largest, abs(matrix[row * (size + 1)]))
+    while index < size * size and (index % (size + 1) == 0 or is_zero(matrix[index] / largest)):
         index += 1
     return index == size * size
 
@@ -152,10 +157,7 @@ def _fuse(
 
     for index in range(start, stop):
         kind, controls, values = operators.kinds[index], operators.control_masks[index], operators.control_values[index]
-        targets, entries = (
-            operators.targets[starts[index] : starts[index + 1]],
-            operators.data[operators.data_starts[index] :],
-        )
+        targets, entries = targets_of(operators, index), operators.data[operators.data_starts[index] :]
         support = controls
         for target in targets:
             support |= 1 << target
@@ -172,6 +174,12 @@ def _fuse(
         for qubit in range(len(slots)):
             if support >> qubit & 1:
                 settle(steps, tape, slots, qubit)
+        if kind == MIX_PAIR:
+            step = add_step(steps, tape, AVERAGE, 0, 0)
+            step.numbers[0], widest = entries[0], max(widest, len(targets))
+            for target in targets:
+                add_target(step, tape.wires[target], True)
+            continue
         if _write_phases(steps, tape, kind, entries, targets, controls, values):
             continue
         if needs_table:

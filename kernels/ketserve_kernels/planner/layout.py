@@ -1,5 +1,7 @@
 """Where each qubit is in memory."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ketserve.sizing import MAX_QUBITS
@@ -11,13 +13,15 @@ class Layout:
     """Maps qubits to wires, and wires to address bits. The state is never put back in order.
 
     Only the lowest `size_bits` address bits exist in memory. The wires above them are asleep: no gate has
-    moved them, so they are still |0>. Wires beyond the register's own qubits pad small states to a whole tile.
+    moved them, so they are still |0>. Wires beyond the register's own qubits pad small states to a whole tile,
+    and wake last.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, awake: Sequence[int] = ()) -> None:
+        """`awake` lists the qubits at the lowest address bits."""
         self.wires: Integers = np.arange(MAX_QUBITS)
-        self.positions: Integers = np.arange(MAX_QUBITS)
-        self.size_bits = 0
+        self.positions: Integers = np.argsort([*awake, *(wire for wire in range(MAX_QUBITS) if wire not in awake)])
+        self.size_bits = len(awake)
 
     def address_bits(self) -> Integers:
         """The address bit of each qubit."""

@@ -13,6 +13,7 @@ from ketserve_kernels.planner.search import NUMBER, Quota, choose, take
 from ketserve_kernels.planner.structure import is_zero
 from ketserve_kernels.planner.tiles import LOOKAHEAD, beam_for
 from ketserve_kernels.stage import (
+    AVERAGE,
     EXCHANGE,
     FLIP,
     INSTRUCTION,
@@ -156,9 +157,9 @@ def _write_step(writer: Record, step: Record) -> None:
     if kind == PHASE:
         _defer(writer, step.controls, step.values, numbers[0])
         return
+    if kind in (ROTATE, AVERAGE) and abs(writer.scale) < SMALLEST_SCALE:
+        _apply_scale(writer)
     if kind == ROTATE:
-        if abs(writer.scale) < SMALLEST_SCALE:
-            _apply_scale(writer)
         _defer(writer, moved, moved, numbers[2])
     elif kind == EXCHANGE or (kind == MATRIX_2 and not step.controls):
         _absorb_phases(writer, step)
@@ -170,6 +171,13 @@ def _write_step(writer: Record, step: Record) -> None:
     if kind in (WIDE, LOOKUP):
         for place in range(step.num_targets):
             _add_operand(writer, 1 << writer.positions[step.targets[place]], 1 if step.is_parity else 1 << place, 0j)
+        return
+    if kind == AVERAGE:
+        for place in range(2):
+            pair = 1 << step.targets[place] | 1 << step.targets[place + 2]
+            _add_operand(writer, move_bits(pair, writer.positions), 0, 0j)
+        instruction.slope = (1 / numbers[0].real - 1) / 4
+        writer.scale *= numbers[0]
         return
     instruction.first = writer.positions[step.targets[0]]
     instruction.second = writer.positions[step.targets[step.num_targets - 1]]

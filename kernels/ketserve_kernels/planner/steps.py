@@ -23,7 +23,8 @@ STEP = np.dtype(
         ("is_parity", np.int64),
         ("num_targets", np.int64),
         ("targets", np.int64, (MAX_QUBITS,)),
-        # PHASE: the factor. ROTATE: cosine, sine, the phase before, the phase after. Otherwise a matrix.
+        # PHASE: the factor. ROTATE: cosine, sine, the phase before, the phase after. AVERAGE: the share of the state
+        # that is kept. Otherwise a matrix.
         ("numbers", np.complex128, (16,)),
     ]
 )

@@ -1,9 +1,10 @@
-"""Marginals and samples. Sums are in double precision and in a fixed order, so a seed repeats its result."""
+"""Marginals, samples and maxima. Sums are in double precision and in a fixed order, so a seed repeats its result."""
 
 import numpy as np
 
 from ketserve.values import Integers, Reals
-from ketserve_kernels.backend import ADDRESS_BYTES, CHUNK_BITS, STRIP_BITS, Draws, Reduction, State
+from ketserve_kernels.addressing import address_map
+from ketserve_kernels.backend import CHUNK_BITS, STRIP_BITS, Draws, Reduction, State
 from ketserve_kernels.bits import deposit, mask_of
 from ketserve_kernels.jit import jit
 
@@ -11,10 +12,11 @@ PIECE_BITS = 22
 """A device returns at most 2^22 sums or draws at a time."""
 TASK_BITS = 12
 """Enough tasks to fill a large GPU."""
+CHUNKS_A_PIECE = 512
 
 
-def marginal(state: State, size_bits: int, bits: list[int]) -> Reals:
-    """The chance of each value of the address bits `bits`."""
+def marginal(state: State, size_bits: int, bits: list[int], largest_only: bool = False) -> Reals:
+    """The chance of each value of the address bits `bits`, or of the likeliest address with that value."""
     high = [bit for bit in bits if bit >= STRIP_BITS]
     fixed = high[len(high) - max(len(bits) - PIECE_BITS, 0) :]
     kept = [bit for bit in bits if bit not in fixed]
@@ -29,9 +31,9 @@ def marginal(state: State, size_bits: int, bits: list[int]) -> Reals:
     result = np.empty((2,) * len(bits))
     for piece in range(1 << len(fixed)):
         base = deposit(piece, mask_of(fixed))
-        sums = state.sum_squares(Reduction(base, apart, looped, columns, 1 << len(kept + split)))
+        sums = state.sum_squares(Reduction(base, apart, looped, columns, 1 << len(kept + split), largest_only))
         place = tuple(base >> bit & 1 if bit in fixed else slice(None) for bit in reversed(bits))
-        result[place] = sums.reshape(-1, 1 << len(kept)).sum(axis=0).reshape((2,) * len(kept))
+        result[place] = (np.max if largest_only else np.sum)(sums.reshape(-1, *(2,) * len(kept)), axis=0)
     return result.ravel()
 
 
@@ -71,16 +73,25 @@ def _assign_to_chunks(chances: Reals, uniform: Reals) -> tuple[Integers, Integer
     return chunks[:count], starts[: count + 1], fractions
 
 
-@jit
-def indices_at(addresses: Integers, address_bits: Integers) -> Integers:
-    indices = np.empty(len(addresses), np.int64)
-    by_byte = np.zeros((ADDRESS_BYTES, 256), np.int64)
-    for qubit in range(len(address_bits)):
-        for value in range(256):
-            by_byte[address_bits[qubit] >> 3, value] |= (value >> (address_bits[qubit] & 7) & 1) << qubit
-    for shot in range(len(addresses)):
-        index = 0
-        for byte in range(ADDRESS_BYTES):
-            index |= by_byte[byte, addresses[shot] >> 8 * byte & 255]
-        indices[shot] = index
-    return indices
+def largest(values: Reals, count: int) -> tuple[Integers, Reals]:
+    """The places of the `count` largest values, and those values, largest first. The earlier of equal ones wins."""
+    least = np.partition(values, -count)[-count] if count < len(values) else -np.inf
+    above = np.flatnonzero(values > least)
+    places = np.append(above, np.flatnonzero(values == least)[: count - len(above)])
+    places = places[np.argsort(-values[places], kind="stable")]
+    return places, values[places]
+
+
+def likeliest(state: State, size_bits: int, count: int) -> tuple[Integers, Reals]:
+    """Addresses and their chances. One pass finds each chunk's largest, and only chunks that can matter are fetched."""
+    peaks = marginal(state, size_bits, list(range(CHUNK_BITS, size_bits)), largest_only=True)
+    chunks, identity = largest(peaks, count)[0], address_map(1 << np.arange(size_bits))
+    addresses, found = np.empty(0, np.int64), np.empty(0)
+    for start in range(0, len(chunks), CHUNKS_A_PIECE):
+        if len(found) == count and found[-1] >= peaks[chunks[start]]:
+            break
+        fetched = (chunks[start : start + CHUNKS_A_PIECE, None] << CHUNK_BITS | np.arange(1 << CHUNK_BITS)).ravel()
+        amplitudes = state.gather(identity, fetched).astype(complex)
+        places, found = largest(np.append(found, amplitudes.real**2 + amplitudes.imag**2), count)
+        addresses = np.append(addresses, fetched)[places]
+    return addresses, found

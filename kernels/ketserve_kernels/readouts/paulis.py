@@ -3,18 +3,16 @@
 import numpy as np
 
 from ketserve.operators import Observable
-from ketserve.values import Integers, Reals
-from ketserve_kernels.backend import STRIP_BITS, PauliGroups, State
+from ketserve.values import Complexes, Integers, Reals
+from ketserve_kernels.addressing import address_map, addresses_at
+from ketserve_kernels.backend import STRIP_BITS, HermitianSum, PauliGroups, State
 
 TERMS_A_PIECE = 1 << 16
 """Bounds the memory that the terms take on a device."""
 
 
 def pauli_expectation(state: State, size_bits: int, address_bits: Integers, observable: Observable) -> complex:
-    flips, signs = (
-        np.bitwise_or.reduce((masks[:, None] >> np.arange(len(address_bits)) & 1) << address_bits, axis=1)
-        for masks in (observable.x_masks, observable.z_masks)
-    )
+    flips, signs = _as_addresses(observable, address_bits)
 
     def total(coefficients: Reals) -> float:
         used = np.flatnonzero(coefficients)
@@ -23,6 +21,35 @@ def pauli_expectation(state: State, size_bits: int, address_bits: Integers, obse
         return sum(state.sum_paulis(size_bits, _group(flips[at], signs[at], coefficients[at])) for at in pieces)
 
     return complex(total(observable.coefficients.real), total(observable.coefficients.imag))
+
+
+def y_factors(flips: Integers, signs: Integers) -> Complexes:
+    """A string is its factor times X^flips Z^signs."""
+    factors: Complexes = np.array([1, 1j, -1, -1j])[np.bitwise_count(flips & signs) % 4]
+    return factors
+
+
+def as_hermitian_sum(observable: Observable, address_bits: Integers) -> HermitianSum:
+    flips, signs = _as_addresses(observable, address_bits)
+    order = np.argsort(flips, kind="stable")
+    distinct, starts = np.unique(flips[order], return_index=True)
+    # The conjugate puts Z^signs last, where it reads the address written.
+    weights = observable.coefficients * y_factors(flips, signs).conj()
+    qubits = [qubit for term in observable.diagonals for qubit in term.qubits]
+    return HermitianSum(
+        distinct,
+        np.append(starts, len(flips)),
+        signs[order],
+        weights[order],
+        np.cumsum([0, *(len(term.qubits) for term in observable.diagonals)]),
+        address_bits[qubits],
+        np.concatenate([[], *(term.values.real for term in observable.diagonals)]),
+    )
+
+
+def _as_addresses(observable: Observable, address_bits: Integers) -> tuple[Integers, Integers]:
+    addresses = address_map(1 << address_bits)
+    return addresses_at(addresses, observable.x_masks), addresses_at(addresses, observable.z_masks)
 
 
 def _group(flips: Integers, signs: Integers, coefficients: Reals) -> PauliGroups:

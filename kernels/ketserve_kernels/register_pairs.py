@@ -1,0 +1,87 @@
+"""Copies, sums and comparisons between two registers of one precision, whatever their layouts.
+
+A register may hold several states as rows: its lowest `width` qubits index a row's amplitudes, and the others number
+the rows.
+"""
+
+import copy
+from typing import NamedTuple
+
+import numpy as np
+
+from ketserve.values import Complexes, Integers, Reals
+from ketserve_kernels.addressing import address_map, addresses_at, pair_up
+from ketserve_kernels.backend import Mixture
+from ketserve_kernels.planner.layout import Layout
+from ketserve_kernels.register import LEAST_READ_BITS, Register
+
+COMPARED_ROW_BITS = 18
+"""A comparison is cut into tasks of at most 2^18 amplitudes."""
+
+
+class Terms(NamedTuple):
+    """Row r gets the terms from `starts[r]` up to `starts[r + 1]`.
+
+    A term is a factor times the source's amplitudes at `origins ^ i`, for each index i within a row.
+    """
+
+    starts: Integers
+    origins: Integers
+    factors: Complexes
+
+    @classmethod
+    def one_each(cls, origins: Integers, factors: complex | Reals = 1) -> "Terms":
+        return cls(np.arange(len(origins) + 1), origins, np.zeros(len(origins), complex) + factors)
+
+
+class Differences(NamedTuple):
+    products: Complexes
+    """Sums of own * conj(other)."""
+    squares: Reals
+    largest: Reals
+
+
+def clone(target: Register, source: Register) -> None:
+    """Keeps the layout, so that the copy rounds and samples exactly as the source would."""
+    source.grow(LEAST_READ_BITS)
+    target.layout = copy.deepcopy(source.layout)
+    columns, zero = 1 << np.arange(source.layout.size_bits), np.zeros(1, np.int64)
+    pairing = pair_up(columns, columns, len(columns), 1)
+    target.state.mix(source.state, pairing, Mixture(0j, zero, *Terms.one_each(zero)))
+
+
+def fill_rows(target: Register, source: Register, width: int, terms: Terms) -> None:
+    """Replaces all of `target`. Rows without terms become zero, and qubits that are asleep stay so."""
+    bits = source.grow(LEAST_READ_BITS)
+    is_awake = bits < source.layout.size_bits
+    if int(np.bitwise_or.reduce(terms.origins)) & int((1 << np.flatnonzero(~is_awake)).sum()):
+        bits, is_awake = source.materialise(), np.ones_like(is_awake)
+    shared = np.flatnonzero(is_awake[:width])
+    shared = shared[bits[shared].argsort()]
+    target.layout = Layout([*shared.tolist(), *range(width, target.num_qubits)])
+    num_rows = 1 << target.num_qubits - width
+    starts = np.append(terms.starts, np.full(num_rows + 1 - len(terms.starts), terms.starts[-1]))
+    pairing = pair_up(1 << np.arange(len(shared)), 1 << bits[shared], len(shared), num_rows)
+    offsets = addresses_at(address_map(1 << bits), terms.origins)
+    mixture = Mixture(0j, np.arange(num_rows) << len(shared), starts, offsets, terms.factors)
+    target.state.mix(source.state, pairing, mixture)
+    target.grow(LEAST_READ_BITS)
+
+
+def add_to_rows(target: Register, source: Register, width: int, rows: Integers, keep: complex, terms: Terms) -> None:
+    """Each of `rows` becomes `keep` times itself plus its terms."""
+    own, other = target.columns(), source.columns()
+    own_offsets, offsets = addresses_at(address_map(own[width:]), rows), addresses_at(address_map(other), terms.origins)
+    mixture = Mixture(complex(keep), own_offsets, terms.starts, offsets, terms.factors)
+    target.state.mix(source.state, pair_up(own[:width], other[:width], width, len(rows)), mixture)
+
+
+def compare(register: Register, other: Register, own_columns: Integers, columns: Integers, width: int) -> Differences:
+    """Walks both by their columns. The lowest `width` of those are summed over, and the others number the results."""
+    order = np.arange(len(columns))
+    order[:width] = np.minimum(own_columns, columns)[:width].argsort(kind="stable")
+    row_bits = min(width, COMPARED_ROW_BITS)
+    pairing = pair_up(own_columns[order], columns[order], row_bits, 1 << len(columns) - row_bits)
+    sums = register.state.compare(other.state, pairing).reshape(-1, 1 << width - row_bits, 4)
+    real, imaginary, squares = sums[..., :3].sum(axis=1).T
+    return Differences(real + 1j * imaginary, squares, sums[..., 3].max(axis=1))

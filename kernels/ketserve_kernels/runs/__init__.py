@@ -1,0 +1,1 @@
+"""Runs whole programs. Runs that have drawn the same outcomes so far share one state."""

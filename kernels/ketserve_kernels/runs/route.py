@@ -1,0 +1,159 @@
+"""Turns a program into the steps of one pass over it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple, assert_never
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ketserve.operators import Kind, Operators
+from ketserve.program import (
+    Apply,
+    Collapse,
+    Combine,
+    Condition,
+    Instruction,
+    Latch,
+    Measure,
+    Program,
+    Record,
+    Reset,
+    SetAmplitudes,
+)
+from ketserve.values import Integers
+from ketserve_kernels.bits import mask_of
+from ketserve_kernels.operator_lists import entries_of, on_each, targets_of
+from ketserve_kernels.runs.channel_steps import KrausMap, KrausStep, PauliStep, pauli_steps
+from ketserve_kernels.runs.steps import Edit, Measurement, PostSelection, Step
+from ketserve_kernels.system import System
+
+MOST_MEASURED_QUBITS = 10
+"""A wider measurement takes several steps, since each has a table of its outcomes."""
+RESET_CHANNEL = (2, 1, 0, 0, 0, 0, 1, 0, 0)
+
+Waypoint = Step | Latch | Record
+
+
+class Route(NamedTuple):
+    steps: list[Waypoint]
+    live_clbits: list[int]
+    """Before each step, a mask of the clbits whose values still matter."""
+    num_clbits: int
+    can_merge: bool
+    """Whether a state's global phase can never come to matter."""
+
+
+@dataclass(frozen=True)
+class _IsSet:
+    clbits: tuple[int]
+
+    def holds(self, read_clbit: Callable[[int], Integers]) -> NDArray[np.bool_]:
+        return np.equal(read_clbit(self.clbits[0]), 1)
+
+
+class RoutePlanner:
+    def __init__(self, program: Program, is_density: bool, checks_norm: bool, quregs: Mapping[str, System]) -> None:
+        self._program, self._is_density, self._checks_norm, self._quregs = program, is_density, checks_norm, quregs
+        self._scratch = program.num_clbits
+        self._kraus_maps: dict[bytes, KrausMap] = {}
+
+    def first_random(self) -> int | None:
+        """The first instruction at which runs can differ."""
+        is_random = cache(self._is_random)
+        return next((place for place, one in enumerate(self._program.instructions) if is_random(one)), None)
+
+    def route(self, ending: Record, read_clbits: int | None) -> Route:
+        """`read_clbits` is a mask of those that shots read, or None for a pass that only averages the state."""
+        steps: list[Waypoint] = []
+        live_clbits: list[int] = []
+        live, steps_of = 0, cache(lambda *arguments: list(self._steps(*arguments)))
+        for instruction in reversed([*self._program.instructions, ending]):
+            if isinstance(instruction, Record):
+                live |= (read_clbits or 0) & ~mask_of(instruction.measured)
+            elif isinstance(instruction, Measure) and instruction.is_final and read_clbits is None:
+                continue
+            is_unread = isinstance(instruction, Measure) and not live & mask_of(instruction.clbits)
+            for step in reversed(steps_of(instruction, is_unread, read_clbits is not None)):
+                live = _live_before(step, live)
+                steps.append(step)
+                live_clbits.append(live)
+        can_merge = not any(isinstance(one, SetAmplitudes | Combine) for one in self._program.instructions)
+        return Route(steps[::-1], live_clbits[::-1], self._scratch + 1, can_merge or self._is_density)
+
+    def _is_random(self, instruction: Instruction) -> bool:
+        if self._is_density:
+            return isinstance(instruction, Measure)
+        if isinstance(instruction, Apply):
+            return bool((instruction.operators.kinds >= Kind.KRAUS).any())
+        return isinstance(instruction, Measure | Reset)
+
+    def _steps(self, instruction: Instruction, is_unread: bool, has_shots: bool) -> Iterator[Waypoint]:
+        when = instruction.when
+        match instruction:
+            case Apply(operators) if self._is_random(instruction):
+                yield from self._with_channels(operators, when)
+            case Apply(operators, left_only):
+                yield _applying(operators, when, left_only)
+            case Measure(qubits) if self._is_density and is_unread and not has_shots:
+                yield _applying(on_each(qubits, Kind.DEPHASE, [0.5]), when)
+            case Measure(qubits, clbits):
+                if when and len(qubits) > MOST_MEASURED_QUBITS:
+                    yield Latch(self._scratch, when=when)
+                    when = _IsSet((self._scratch,))
+                for part in _parts(qubits):
+                    yield Measurement(
+                        qubits[part], clbits[part], checks_norm=self._checks_norm and has_shots, when=when
+                    )
+            case Reset(qubits) if self._is_density:
+                yield _applying(on_each(qubits, Kind.KRAUS, RESET_CHANNEL), when)
+            case Reset(qubits):
+                yield from (Measurement(qubits[part], resets=True, when=when) for part in _parts(qubits))
+            case Collapse(qubits, outcomes, place):
+                for part in _parts(qubits):
+                    outcome = sum(bit << shift for shift, bit in enumerate(outcomes[part]))
+                    yield PostSelection(qubits[part], outcome, place, when=when)
+            case SetAmplitudes():
+                yield Edit(lambda batch, rows: batch.set_amplitudes(instruction, rows), when=when)
+            case Combine(weight, named_terms):
+                terms = [(self._quregs[qureg], factor) for qureg, factor in named_terms]
+                yield Edit(lambda batch, rows: batch.combine(weight, terms, rows), when=when)
+            case Latch() | Record():
+                yield instruction
+            case _:
+                assert_never(instruction)
+
+    def _with_channels(self, operators: Operators, when: Condition | None) -> Iterator[Step]:
+        start = 0
+        for index in np.flatnonzero(operators.kinds >= Kind.KRAUS).tolist():
+            if index > start:
+                yield _applying(operators.part(start, index), when)
+            start, kind, entries = index + 1, operators.kinds[index], entries_of(operators, index)
+            qubits = tuple(targets_of(operators, index).tolist())
+            if kind != Kind.KRAUS:
+                yield from pauli_steps(qubits, kind == Kind.DEPOLARIZE, entries[0].real, self._scratch, when)
+                continue
+            if (key := entries.tobytes()) not in self._kraus_maps:
+                self._kraus_maps[key] = KrausMap(entries[1:].reshape(-1, 1 << len(qubits), 1 << len(qubits)))
+            yield KrausStep(qubits, self._kraus_maps[key], when=when)
+        if start < len(operators.kinds):
+            yield _applying(operators.part(start, len(operators.kinds)), when)
+
+
+def _applying(operators: Operators, when: Condition | None, left_only: bool = False) -> Edit:
+    return Edit(lambda batch, rows: batch.apply(operators, rows, left_only), when=when)
+
+
+def _parts(qubits: tuple[int, ...]) -> list[slice]:
+    return [slice(start, start + MOST_MEASURED_QUBITS) for start in range(0, len(qubits), MOST_MEASURED_QUBITS)]
+
+
+def _live_before(step: Waypoint, live: int) -> int:
+    if isinstance(step, Latch):
+        live &= ~(1 << step.clbit)
+    elif isinstance(step, Measurement) and not step.when:
+        live &= ~mask_of(step.clbits)
+    elif isinstance(step, PauliStep):
+        live = live & ~mask_of(step.writes) | mask_of(step.reads)
+    return live | mask_of(set(step.when.clbits)) if step.when else live

@@ -1,0 +1,137 @@
+"""Draws shots, and reads counts and samples from them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ketserve.output_types import Shots
+from ketserve.program import Record
+from ketserve.values import Integers, Reals
+from ketserve_kernels.addressing import ADDRESS_BYTES, address_map, addresses_at
+from ketserve_kernels.jit import jit
+from ketserve_kernels.runs.batch import Batch
+from ketserve_kernels.runs.failures import check_normalised
+from ketserve_kernels.runs.histories import WORD_BITS, Histories
+from ketserve_kernels.runs.tree import Visit
+from ketserve_kernels.runs.values import Bitstrings, Value
+
+BRANCHES, QUBITS, ORDER = range(3)
+"""Each use of chance has a stream of its own, so that what one output needs cannot change another."""
+STATE_WORD = -1
+
+
+def stream(seed: int, shots: int, use: int, number: int = 0) -> np.random.SeedSequence:
+    return np.random.SeedSequence(seed, spawn_key=(shots, use, number))
+
+
+class _Drawn(NamedTuple):
+    """For each shot, its basis state under STATE_WORD and words of clbits under their numbers, if they are read."""
+
+    record: Record
+    pieces: list[dict[int, NDArray[np.integer]]]
+
+
+class ShotCollector:
+    """Gathers the shots of all the outputs that have one number of them."""
+
+    def __init__(self, outputs: Mapping[str, Shots], shots: int, seed: int, checks_norm: bool) -> None:
+        self._outputs, self._shots, self._seed, self._checks_norm = outputs, shots, seed, checks_norm
+        self._drawn: dict[int, _Drawn] = {}
+        self._weights: dict[int, float] = {}
+        self._generators: dict[tuple[int, int], np.random.Generator] = {}
+
+    def add_shots(self, visit: Visit) -> None:
+        """For histories that hold shots."""
+        if wanted := self._wanted(visit.record):
+            piece = self._draw(visit, visit.histories, wanted)
+            self._drawn.setdefault(visit.position, _Drawn(visit.record, [])).pieces.append(piece)
+
+    def add_weighted(self, visit: Visit) -> None:
+        """For histories that hold probabilities, whose total is not yet known. They take over their share of shots."""
+        if not (wanted := self._wanted(visit.record)):
+            return
+        rng, weights = self._generator(ORDER, visit.position), visit.histories.amounts
+        self._weights[visit.position] = total = self._weights.get(visit.position, 0.0) + weights.sum()
+        replaced = rng.choice(self._shots, rng.binomial(self._shots, weights.sum() / total), replace=False)
+        if not len(replaced):
+            return
+        shots = rng.multinomial(len(replaced), weights / weights.sum())
+        piece = self._draw(visit, visit.histories._replace(amounts=shots).take(np.flatnonzero(shots)), wanted)
+        for word, kept in self._drawn.setdefault(visit.position, _Drawn(visit.record, [piece])).pieces[0].items():
+            kept[replaced] = piece[word].copy()
+
+    def values(self, shuffles: bool) -> Iterator[tuple[str, Value]]:
+        """Empties the collector. Shots that came branch by branch need to be shuffled."""
+        for position in sorted(self._drawn):
+            record, pieces = self._drawn.pop(position)
+            order = self._generator(ORDER, position).permutation(self._shots) if shuffles else slice(None)
+            words = {word: np.concatenate([piece[word] for piece in pieces])[order] for word in pieces[0]}
+            for name, output in self._wanted(record).items():
+                yield (
+                    name,
+                    Bitstrings(output.kind, _pick(words, _sources(output, record), self._shots), len(output.bits)),
+                )
+        self._generators.clear()
+
+    def _wanted(self, record: Record) -> dict[str, Shots]:
+        return {name: self._outputs[name] for name in record.outputs if name in self._outputs}
+
+    def _generator(self, use: int, position: int) -> np.random.Generator:
+        if (use, position) not in self._generators:
+            self._generators[use, position] = np.random.default_rng(stream(self._seed, self._shots, use, position))
+        return self._generators[use, position]
+
+    def _draw(self, visit: Visit, histories: Histories, wanted: Mapping[str, Shots]) -> dict[int, NDArray[np.integer]]:
+        words = {word for output in wanted.values() for word, _ in _sources(output, visit.record)}
+        if self._checks_norm:
+            check_normalised(visit.batch.chances(())[:, 0], visit.batch.shape.precision)
+        piece: dict[int, NDArray[np.integer]] = {
+            word: histories.clbits[:, word].repeat(histories.amounts) for word in words - {STATE_WORD}
+        }
+        if STATE_WORD in words:
+            piece[STATE_WORD] = _sample(visit.batch, histories, self._generator(QUBITS, visit.position))
+        return piece
+
+
+def _sample(batch: Batch, histories: Histories, rng: np.random.Generator) -> Integers:
+    """A basis state for each shot of each history in turn, in random order within a history."""
+    system, shots = batch.settled(), int(histories.amounts.sum())
+    if batch.num_rows == 1 and not system.is_density:
+        return system.register.sample(shots, rng)
+    chances = batch.chances(range(batch.shape.num_qubits)).clip(0)
+    return _invert_sums(chances.cumsum(axis=1), histories.rows.repeat(histories.amounts), rng.random(shots))
+
+
+@jit
+def _invert_sums(sums: Reals, rows: Integers, uniform: Reals) -> Integers:
+    """Never gives an outcome whose chance is zero."""
+    outcomes = np.zeros(len(rows), np.int64)
+    for shot in range(len(rows)):
+        row, outcome, step = sums[rows[shot]], 0, sums.shape[1] // 2
+        while step:
+            before = row[outcome + step - 1]
+            outcome += step * ((before <= uniform[shot] * row[-1]) & (before < row[-1]))
+            step //= 2
+        outcomes[shot] = outcome
+    return outcomes
+
+
+def _sources(output: Shots, record: Record) -> list[tuple[int, int]]:
+    """The word and the bit that each bit of the output reads."""
+    if not output.of_clbits:
+        return [(STATE_WORD, qubit) for qubit in output.bits]
+    measured = record.measured
+    return [(STATE_WORD, measured[bit]) if bit in measured else divmod(bit, WORD_BITS) for bit in output.bits]
+
+
+def _pick(words: Mapping[int, NDArray[np.integer]], sources: Sequence[tuple[int, int]], shots: int) -> Integers:
+    picked = np.zeros((shots, -(-len(sources) // 64)), np.int64)
+    columns: dict[tuple[int, int], NDArray[np.uint64]] = defaultdict(lambda: np.zeros(8 * ADDRESS_BYTES, np.uint64))
+    for place, (word, bit) in enumerate(sources):
+        columns[place // 64, word][bit] |= np.uint64(1 << place % 64)
+    for (target, word), moves in columns.items():
+        picked[:, target] |= addresses_at(address_map(moves.view(np.int64)), words[word])
+    return picked

@@ -1,0 +1,37 @@
+"""Makes a device ready, so that no job waits for a compiler."""
+
+from typing import Any
+
+from ketserve.jobs import check_job
+from ketserve.operators import Method
+from ketserve.states import StateShape
+from ketserve_kernels.backend import AMPLITUDE_TYPES, Backend
+from ketserve_kernels.runs.jobs import run_stateless
+from ketserve_kernels.system import System
+
+OPS = [
+    {"op": "set_amplitudes", "start": 0, "values": [1]},
+    {"op": "h", "qubits": [0]},
+    {"op": "pow_mod", "base": 2, "modulus": 3, "inputs": [0], "outputs": [1, 2]},
+    {"op": "bit_flip", "qubits": [1], "params": [0.5]},
+    {"op": "measure", "qubits": [0]},
+    {"op": "x", "qubits": [0]},
+]
+OUTPUTS = {
+    "counts": {"type": "counts", "qubits": [0]},
+    "variance": {"type": "variance", "observable": [{"pauli": "X0"}]},
+    "matrix": {"type": "density_matrix"},
+    "fidelity": {"type": "fidelity", "qureg": "other"},
+}
+METHODS: tuple[Method, ...] = ("statevector", "density_matrix")
+
+
+def warm_up(backend: Backend) -> None:
+    """Runs every primitive once. Kernels interpret their stages, so after this no circuit compiles anything."""
+    for precision in AMPLITUDE_TYPES:
+        with System(backend, StateShape(3, "statevector", precision)) as other:
+            for method in METHODS:
+                for ops in (OPS, []):
+                    request: dict[str, Any] = {"circuit": {"num_qubits": 3, "ops": ops}, "outputs": OUTPUTS}
+                    job = check_job(request | {"method": method, "precision": precision}, quregs={"other": other.shape})
+                    run_stateless(backend, job, 0, lambda *_: None, quregs={"other": other})
