@@ -19,7 +19,7 @@ KERNEL scatter(Amplitude* state, const i64* map, i64 first, i64 count, const Amp
 }
 
 // A block takes a chunk of numbers.
-KERNEL mix(Amplitude* __restrict__ state, const Amplitude* __restrict__ other, const i64* own_map, const i64* other_map,
+KERNEL mix(Amplitude* state, const Amplitude* __restrict__ other, const i64* own_map, const i64* other_map,
            i64 row_bits, i64 num_rows, const Sum* kept, const i64* own_offsets, const i64* starts,
            const i64* other_offsets, const Sum* factors) {
   const i64 first = i64(blockIdx.x) * CHUNK + threadIdx.x;
