@@ -19,6 +19,7 @@ from ketserve.outputs import compared_qureg, read_outputs
 from ketserve.problems import Budget, Problem, at, check_limit, not_supported, plural, refusing, show
 from ketserve.program import Apply, Program
 from ketserve.qasm.reader import read_qasm
+from ketserve.qsim import read_qsim
 from ketserve.schema import DEFAULT_SHOTS, CircuitRequest, JobRequest, OutputRequest
 from ketserve.states import CopiedState, InitialState, StateShape
 from ketserve.steps import count_actions
@@ -178,6 +179,9 @@ def _read_circuit(request: CircuitRequest | None, context: Context) -> Circuit:
     if request.keys() == {"qasm"}:
         with at("qasm"):
             return read_qasm(request["qasm"], context.budget)
+    if request.keys() == {"qsim"}:
+        with at("qsim"):
+            return read_qsim(request["qsim"], context.budget)
     num_qubits = request.get("num_qubits", shape.num_qubits if shape else None)
     if num_qubits is None or request.keys() - {"num_qubits", "num_clbits"} != {"ops"}:
         raise Problem(

@@ -102,4 +102,5 @@ class Budget:
 
     def spend(self, name: str, amount: int) -> None:
         self._spent[name] = total = self._spent[name] + amount
-        check_limit(self.limits, name, total)
+        if total > getattr(self.limits, name):
+            check_limit(self.limits, name, total)

@@ -80,7 +80,7 @@ def _explain(error: ErrorDetails, request: Any, root: type) -> Problem:
         return Problem("this field is required.", place)
     if kind in ("union_tag_invalid", "union_tag_not_found"):
         return _unknown_type(received.get("type"), is_output=path[0] == "outputs").under(place)
-    if kind == "recursion_loop":
+    if kind.startswith("recursion_"):
         return Problem("the ops are nested too deeply. Flatten them.", "circuit.ops", "limit_exceeded")
     message = error["msg"].replace(" after validation", "")
     return Problem(f"{message[0].lower()}{message[1:]}; received {show(received)}.", place or "request")

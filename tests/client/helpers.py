@@ -9,12 +9,25 @@ from ketserve import InvalidRequest
 from ketserve.jobs import CheckedJob, check_job, read_job
 from ketserve.limits import Limits
 from ketserve.operators import Kind
+from ketserve.states import StateShape
 
 HEADER = 'OPENQASM 2.0;\ninclude "qelib1.inc";\n'
+VECTOR, MATRIX = "vector", "matrix"
+QUREGS = {
+    VECTOR: StateShape(2, "statevector", "double"),
+    MATRIX: StateShape(2, "density_matrix", "double"),
+    "single": StateShape(2, "statevector", "single"),
+    "large": StateShape(3, "statevector", "double"),
+}
 
 
-def ops_job(num_qubits, ops, **fields):
-    return check_job({"circuit": {"num_qubits": num_qubits, "ops": ops}, **fields})
+def ops_job(num_qubits, ops, num_clbits=None, **fields):
+    circuit = {"num_qubits": num_qubits, "ops": ops} | ({} if num_clbits is None else {"num_clbits": num_clbits})
+    return check_job({"circuit": circuit, **fields}, quregs=QUREGS)
+
+
+def qureg_job(qureg, ops, **fields):
+    return check_job({"qureg": qureg, "circuit": {"ops": ops}, **fields}, quregs=QUREGS)
 
 
 def qasm_job(text, **fields):
@@ -24,7 +37,7 @@ def qasm_job(text, **fields):
 def refusal(request, **limits):
     """The error for a request, which is sent as JSON unless it is already bytes."""
     with pytest.raises(InvalidRequest) as raised:
-        read_job(request if isinstance(request, bytes) else json.dumps(request).encode(), Limits(**limits))
+        read_job(request if isinstance(request, bytes) else json.dumps(request).encode(), Limits(**limits), QUREGS)
     return raised.value
 
 
@@ -36,7 +49,7 @@ def scatter(values, qubits):
     return sum(((values >> place & 1) << qubit for place, qubit in enumerate(qubits)), np.zeros_like(values))
 
 
-def _apply(kind, targets, data, state):
+def apply_operator(kind, targets, data, state):
     indices = np.arange(len(state))
     local, size = gather(indices, targets), 1 << len(targets)
     if kind == Kind.MATRIX:
@@ -58,7 +71,7 @@ def final_state(job, initial_state=None):
     state = (indices == 0).astype(complex) if initial_state is None else initial_state
     for at, kind in enumerate(operators.kinds):
         targets = operators.targets[operators.target_starts[at] : operators.target_starts[at + 1]].tolist()
-        changed = _apply(kind, targets, operators.data[operators.data_starts[at] :], state)
+        changed = apply_operator(kind, targets, operators.data[operators.data_starts[at] :], state)
         state = np.where(indices & operators.control_masks[at] == operators.control_values[at], changed, state)
     return state
 

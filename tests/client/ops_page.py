@@ -13,12 +13,13 @@ _OPENING = f"""\
 # Ops
 
 An op is `{{"op": name, "qubits": […], "params": […]}}`, plus the fields listed for it; those in brackets are optional.
-Every op but `barrier` and `measure` also takes `controls`, `control_values` and `inverse`.
-[Circuits](circuits.md) explains the fields, and `GET /v1/info` returns this table as JSON.
+Every op also takes `when`. The unitary ones, which are those above `barrier`, take `controls`, `control_values` and
+`inverse`. [Circuits](circuits.md) and [Noise and measurement](noise-and-measurement.md) explain the fields, and
+`GET /v1/info` returns this table as JSON.
 
 - Gates that Qiskit also has use its matrices, global phase included. In a controlled gate the controls come first.
 - Subscripts number an op's own qubits. In a state such as 01, the first qubit is the rightmost bit.
-- Matrices, diagonals and `alpha` with `beta` must be unitary within {UNITARY_TOLERANCE:g}, and are applied as typed.
+- `unitary`, `diagonal` and `compact_unitary` must be unitary within {UNITARY_TOLERANCE:g}, and are applied as typed.
 - The last column marks the gates that OpenQASM programs get from `qelib1.inc`.
 
 | Op | Qubits | Parameters | Fields | Meaning | QASM |

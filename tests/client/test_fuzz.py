@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,21 +11,26 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ketserve import InvalidRequest
+from ketserve.errors import QuregsNeeded
 from ketserve.jobs import CheckedJob, read_job, read_qasm_job
 from ketserve.limits import Limits
 from ketserve.ops import OPS_BY_NAME
-from tests.client.helpers import HEADER, final_state, ops_job, qasm_job
+from ketserve.program import Apply
+from tests.client.helpers import HEADER, QUREGS, final_state, ops_job, qasm_job
 from tests.random_circuits import random_ops, random_state
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 quick = settings(max_examples=200, derandomize=True, database=None, deadline=None)
 
-REQUEST = (Path(__file__).parent / "fixtures" / "request.json").read_bytes()
+REQUEST, DYNAMIC_REQUEST = (
+    (Path(__file__).parent / "fixtures" / name).read_bytes() for name in ("request.json", "dynamic_request.json")
+)
+QSIM_WORDS = re.findall(r"\S+|\n", "3\n0 h 0\n1 c 0 fs 1 2 0.5 -1e-3\n2 m 1 0\n3 p 1 # note")
 PROGRAM = (
     f"{HEADER}gate g(a,b) p,r {{ rx(-a^2/b) p; cx p,r; }} opaque o p; qreg q[2]; qreg w[2]; creg c[2];"
-    "g(sin(1),2e3) q,w; rz(0.5) q[1]; rz(1.5) q[1]; barrier q; measure q -> c;"
+    "g(sin(1),2e3) q,w; rz(0.5) q[1]; rz(1.5) q[1]; barrier q; measure q -> c; if(c==1) reset w; if(c==1) x w;"
 )
-TOKENS = re.findall(r'"[^"]*"|->|[\w.]+|\S', PROGRAM)
+TOKENS = re.findall(r'"[^"]*"|->|==|[\w.]+|\S', PROGRAM)
 
 numbers = st.integers(-1, 5) | st.floats() | st.sampled_from([2**63, 10**400, 1.7e308, 5e-324])
 words = st.sampled_from([*OPS_BY_NAME, "qubits", "params", "controls", "type", "counts", "X0 Y1", "pi/0"])
@@ -40,10 +46,13 @@ def assert_refused_or_runnable(read, body):
         job = read(body, Limits(max_ops=10_000))
     except InvalidRequest as error:
         assert error.detail.isprintable() and len(error.detail) < 2000
+    except QuregsNeeded as needed:
+        assert QUREGS.keys().isdisjoint(needed.ids)
     else:
-        operators = CheckedJob.from_bytes(job.to_bytes()).operators()
-        assert np.isfinite(operators.data).all()
-        assert set(operators.targets.tolist()) <= set(range(job.num_qubits))
+        for step in CheckedJob.from_bytes(job.to_bytes()).program().instructions:
+            if isinstance(step, Apply):
+                assert np.isfinite(step.operators.data).all()
+                assert set(step.operators.targets.tolist()) <= set(range(job.num_qubits))
 
 
 def slots(value):
@@ -54,17 +63,18 @@ def slots(value):
             yield from slots(value[key])
 
 
+@pytest.mark.parametrize("body", [REQUEST, DYNAMIC_REQUEST], ids=["plain", "dynamic"])
 @quick
 @given(st.data())
-def test_a_request_with_one_part_changed(data):
-    request = json.loads(REQUEST)
+def test_a_request_with_one_part_changed(body, data):
+    request = json.loads(body)
     places = list(slots(request))
     container, key = places[data.draw(st.integers(0, len(places) - 1))]
     if data.draw(st.integers(0, 5)):
         container[key] = data.draw(numbers | values)
     else:
         del container[key]
-    assert_refused_or_runnable(read_job, json.dumps(request).encode())
+    assert_refused_or_runnable(partial(read_job, quregs=QUREGS), json.dumps(request).encode())
 
 
 @quick
@@ -92,6 +102,24 @@ def test_a_program_with_damaged_tokens(start, length, inserted):
 def test_any_expression(parts):
     op = {"op": "rx", "qubits": [0], "params": ["".join(parts)]}
     assert_refused_or_runnable(read_job, json.dumps({"circuit": {"num_qubits": 1, "ops": [op]}}).encode())
+
+
+@quick
+@given(st.lists(st.sampled_from([*"^&|!~<>+-()1[] c", "==", "&&", "c[0]", "c[9]"]) | st.text(max_size=1)))
+def test_any_condition(parts):
+    op = {"op": "x", "qubits": [0], "when": {"expr": "".join(parts)}}
+    assert_refused_or_runnable(read_job, json.dumps({"circuit": {"num_qubits": 1, "ops": [op]}}).encode())
+
+
+@quick
+@given(
+    st.integers(0, len(QSIM_WORDS)),
+    st.integers(0, 2),
+    st.lists(st.sampled_from(QSIM_WORDS) | numbers.map(str) | st.text(max_size=3), max_size=2),
+)
+def test_qsim_text_with_damaged_words(start, length, inserted):
+    text = " ".join(QSIM_WORDS[:start] + inserted + QSIM_WORDS[start + length :])
+    assert_refused_or_runnable(read_job, json.dumps({"circuit": {"qsim": text}}).encode())
 
 
 @settings(quick, max_examples=25)

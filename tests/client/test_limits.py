@@ -2,6 +2,7 @@
 
 import pytest
 
+from ketserve import InvalidRequest
 from ketserve.jobs import check_job
 from ketserve.limits import Limits
 from ketserve.sizing import MAX_QUBITS
@@ -10,6 +11,7 @@ from tests.random_circuits import as_pairs
 
 EYE = [[int(row == column) for column in range(8)] for row in range(8)]
 H = {"op": "h", "qubits": [0]}
+RECORD = {"op": "record", "outputs": ["o"]}
 TROTTER = {"op": "trotter", "params": [1], "observable": [{"pauli": "X0"}]}
 
 
@@ -25,6 +27,12 @@ def chain(length, body, calls):
     """Gates of which each calls the one before it, and a call of the last."""
     definitions = "".join(f"gate g{level + 1} a {{ {f'g{level} a;' * calls} }}" for level in range(length))
     return program(f"gate g0 a {{ {body} }} {definitions} qreg q[1]; g{length} q;")
+
+
+def loops(depth, count, *ops):
+    for _ in range(depth):
+        ops = [{"op": "repeat", "count": count, "ops": list(ops)}]
+    return ops[0]
 
 
 def angle(text):
@@ -51,6 +59,18 @@ def observable(*terms):
         (chain(2000, "x a;", 1), "max_nesting"),
         (request(TROTTER | {"steps": 10**400}), "max_ops"),
         (request(TROTTER | {"order": 10**400}), "max_ops"),
+        (request(loops(1, 10**400)), "max_ops"),
+        (request(loops(1, 0, loops(1, 10**400, H))), "max_ops"),
+        (request(loops(1, 0, TROTTER | {"steps": 10**9})), "max_ops"),
+        (request(loops(3, 1000, H)), "max_ops"),
+        (request(loops(1, 10_000, TROTTER | {"steps": 1000})), "max_ops"),
+        (request(loops(1, 10**6, RECORD), num_qubits=10, outputs={"o": {"type": "amplitudes"}}), "max_result_bytes"),
+        (request(num_qubits=13, outputs={"o": {"type": "density_matrix"}}), "max_result_bytes"),
+        (request(num_qubits=30, outputs={"o": {"type": "most_likely", "k": 10**8}}), "max_result_bytes"),
+        (request(H | {"when": {"clbits": [10**30], "equals": 0}}), "max_clbits"),
+        (request(H | {"when": {"expr": "c[999999999999]"}}), "max_clbits"),
+        (request(H | {"when": {"expr": "!" * 100_000}}), "max_nesting"),
+        (request(H | {"when": {"expr": "c[0]^" * 100_000}}), "max_expression_terms"),
         (angle("(" * 100_000), "max_nesting"),
         (angle("-" * 100_000), "max_nesting"),
         (angle("1**" * 100_000), "max_nesting"),
@@ -76,6 +96,10 @@ def test_the_defaults_refuse(oversized, limit):
         (request(H, H, H), "max_ops", 3),
         (program("qreg q[3]; creg c[3]; h q; h q; rccx q[0],q[1],q[2]; barrier q; measure q -> c;"), "max_ops", 12),
         (chain(3, "x a;", 2), "max_ops", 8),
+        (request(loops(1, 5, H, {"op": "bit_flip", "qubits": [0, 1], "params": [0]})), "max_ops", 16),
+        (request(loops(64, 1, H)), "max_nesting", 64),
+        (request({"op": "kraus", "qubits": [0, 1, 2], "matrices": [EYE]}), "max_table_entries", 16**3),
+        (program("qreg q[1]; creg c[5]; if(c==1) x q; if(c==2) x q; if (c==1) x q;"), "max_expansion_steps", 10),
         (chain(3, "x a;", 1), "max_nesting", 4),
         (request(outputs={name: {"type": "counts"} for name in "abc"}), "max_outputs", 3),
         (request(outputs=observable({"pauli": "Z0"}, {"matrix": EYE, "qubits": [0, 1, 2]})), "max_terms", 65),
@@ -92,7 +116,13 @@ def test_the_defaults_refuse(oversized, limit):
 )
 def test_a_limit_admits_its_own_value_and_no_more(fitting, limit, amount):
     check_job(fitting, Limits(**{limit: amount}))
-    assert f"the limit is {amount - 1} ({limit})" in refusal(fitting, **{limit: amount - 1}).detail
+    assert f"the limit is {amount - 1:,} ({limit})" in refusal(fitting, **{limit: amount - 1}).detail
+
+
+def test_endless_nesting_is_refused_in_either_form():
+    assert refusal(request(loops(150, 1, H))).code == "invalid_json"
+    with pytest.raises(InvalidRequest, match="nested too deeply"):
+        check_job(request(loops(1000, 1, H)))
 
 
 def test_the_body_is_limited():

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ketserve.output_types import Amplitudes, Probabilities, Shots
+from ketserve.output_types import Amplitudes, DensityMatrix, MostLikely, Probabilities, Purity, Shots, TotalProbability
 from tests import reference
 from tests.client.helpers import expectation, ops_job
 from tests.random_circuits import as_pairs, random_pauli, random_state
@@ -24,6 +24,12 @@ def observable(terms, num_qubits=3, **fields):
         ({"type": "probabilities"}, [], Probabilities((0, 1, 2), None)),
         ({"type": "probabilities", "qubits": [2, 0]}, [], Probabilities((2, 0), None)),
         ({"type": "amplitudes"}, [], Amplitudes(None)),
+        ({"type": "most_likely"}, [], MostLikely(1)),
+        ({"type": "most_likely", "k": 10**30}, [], MostLikely(8)),
+        ({"type": "density_matrix"}, [], DensityMatrix((0, 1, 2), None)),
+        ({"type": "density_matrix", "qubits": [2, 0]}, [], DensityMatrix((2, 0), None)),
+        ({"type": "total_probability"}, [], TotalProbability()),
+        ({"type": "purity"}, [], Purity()),
         ({"type": "samples"}, [], Shots("samples", 1024, (0, 1, 2), False)),
         ({"type": "counts", "shots": 5}, MEASURES, Shots("counts", 5, (0, 1, 2, 3), True)),
         ({"type": "counts", "clbits": [3, 1]}, MEASURES, Shots("counts", 1024, (3, 1), True)),
@@ -40,6 +46,10 @@ def test_defaults_are_filled_in(output, ops, expected):
 def test_indices_keep_their_order_and_repeats(kind):
     indices = resolved({"type": kind, "indices": [7, 0, 7]}).indices
     assert indices.tolist() == [7, 0, 7] and indices.dtype == np.int64
+
+
+def test_entries_of_a_density_matrix_are_rows_and_columns():
+    assert resolved({"type": "density_matrix", "indices": [[7, 0], [1, 2]]}).indices.tolist() == [[7, 0], [1, 2]]
 
 
 @pytest.mark.parametrize("name", ["⟨Z₀⟩ at t=1", "a?b#c%2F", "<b>", "...", "n" * 128])

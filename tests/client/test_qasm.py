@@ -11,6 +11,7 @@ from ketserve.jobs import read_qasm_job
 from ketserve.limits import Limits
 from ketserve.ops import OPS
 from ketserve.output_types import Shots
+from tests.client import interpreter
 from tests.client.helpers import HEADER, final_state, qasm_job, refusal
 from tests.random_circuits import random_state
 
@@ -106,6 +107,46 @@ def test_registers_are_laid_end_to_end():
     assert (job.num_qubits, job.num_clbits, job.registers) == (3, 4, {"b": [0], "a": [1, 2], "z": [3]})
     assert job.outputs == {"counts": Shots("counts", 1024, (0, 1, 2, 3), True)}
     assert job.program().measured == {0: 0, 1: 1, 2: 2}
+
+
+@pytest.mark.parametrize(
+    ("statements", "read"),
+    [
+        ("x q; reset q[0]; measure q -> c;", 2),
+        ("h q; reset q; reset q; measure q -> c;", 0),
+        ("x q[1]; measure q -> c; if(c==2) x q[0]; if (c == 1) x q[1]; measure q -> c;", 3),
+        ("x q; if(c==0) measure q -> c;", 3),
+        ("x q; measure q[0] -> c[0]; if(c==1) reset q; measure q -> c;", 0),
+        ("x q[0]; measure q -> c; if(c[0]==1) x q[1]; measure q -> c;", 3),
+        (f"if(c==4) x q; if(c=={2**70}) x q; measure q -> c;", 0),
+        ("gate g a, b { x a; cx a, b; } x q; x q; if(c==1) x q; if(c==1) x q; if(c==1) x q; g q[0], q[1];", 3),
+        ("x q; measure q -> c; reset q; x q[0]; if(c==0) reset q; if(c==0) reset q; measure q -> c;", 1),
+    ],
+)
+def test_reset_and_conditions(statements, read):
+    ending = "" if "measure" in statements else "measure q -> c;"
+    job = qasm_job(f"{HEADER}qreg q[2]; creg c[2]; {statements}{ending}")
+    assert interpreter.run(job, np.diag([1.0, 0, 0, 0]), for_shots=True)[-1][read] == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("statement", "text"),
+    [
+        ("if(q==1) x q;", "a creg is needed"),
+        ("if(c=1) x q;", "expected '=='"),
+        ("if(c==-1) x q;", "whole number"),
+        ("if(c==1) barrier q;", "a gate call, 'measure' or 'reset'"),
+        ("if(c==1) if(c==1) x q;", "a gate call, 'measure' or 'reset'"),
+        ("if(c==1) rx q;", "takes 1 parameter"),
+        ("if(c==1);", "expected a statement"),
+        ("reset c;", "a qreg is needed"),
+        ("reset(1) q;", "the name of a qreg"),
+        ("gate g a { reset a; }", "a gate call, a barrier"),
+    ],
+)
+def test_invalid_resets_and_conditions(statement, text):
+    error = refusal({"circuit": {"qasm": f"{HEADER}qreg q[1]; creg c[1]; reset q; if(c==1) x q;\n{statement}"}})
+    assert error.code == "invalid_qasm" and "line 4," in error.detail and text in error.detail
 
 
 def test_a_posted_file_takes_shots_and_seed():

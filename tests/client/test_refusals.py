@@ -11,6 +11,7 @@ from tests.client.helpers import refusal
 EMPTY = {"num_qubits": 2, "ops": []}
 X = {"op": "x", "qubits": [0]}
 TROTTER = {"op": "trotter", "params": [1], "observable": [{"pauli": "X0"}]}
+REPEAT = {"op": "repeat", "count": 2}
 POW_MOD = {"op": "pow_mod", "base": 2, "modulus": 2, "inputs": [0], "outputs": [1]}
 
 
@@ -90,15 +91,62 @@ def with_output(output):
         (X | {"op": "measure", "clbits": [5]}, ".clbits", "no clbit 5"),
         (X | {"op": "measure", "clbits": []}, ".clbits", "one for each qubit"),
         ({"op": "measure", "qubits": [0, 1], "clbits": [1, 1]}, ".clbits", "appears twice"),
+        (POW_MOD | {"outputs": ["o"]}, ".outputs", "takes qubits"),
+        (POW_MOD | {"outputs": [1, "o"]}, ".outputs", "list of qubits or of names"),
+        ({"op": "reset"}, ".qubits", "1 qubit or more"),
+        (X | {"op": "collapse"}, ".outcomes", "requires"),
+        (X | {"op": "collapse", "outcomes": [0, 1]}, ".outcomes", "one for each qubit"),
+        (X | {"op": "collapse", "outcomes": [2]}, ".outcomes[0]", "received 2"),
+        (X | {"when": {"clbits": [0]}}, ".when", "either clbits and equals"),
+        (X | {"when": {"clbits": [0], "equals": 0, "expr": "1"}}, ".when", "expr alone"),
+        (X | {"when": {"clbit": [0]}}, ".when.clbit", "Did you mean 'clbits'?"),
+        (X | {"when": {"clbits": [2], "equals": 0}}, ".when.clbits", "no clbit 2"),
+        (X | {"when": {"clbits": [1, 1], "equals": 0}}, ".when.clbits", "appears twice"),
+        (X | {"when": {"clbits": [0, 1], "equals": 4}}, ".when.equals", "needs 3 bits"),
+        (X | {"when": {"expr": "c[0] | c[2]"}}, ".when.expr", "no clbit 2"),
+        (X | {"when": {"expr": "c[0] = 1"}}, ".when.expr", "column 6"),
+        (X | {"when": {"expr": "c[0] * 2"}}, ".when.expr", "expected one of"),
+        (X | {"when": {"expr": "d[0]"}}, ".when.expr", "such as c[0]"),
+        (X | {"when": {"expr": "c[0] > 0.5"}}, ".when.expr", "whole number"),
+        (X | {"when": {"expr": ""}}, ".when.expr", "the end of the text"),
+        (REPEAT, ".ops", "requires"),
+        (REPEAT | {"count": -1, "ops": []}, ".count", "received -1"),
+        (REPEAT | {"ops": [], "controls": [0]}, ".controls", "repeat does not take"),
+        (REPEAT | {"count": 0, "ops": [X | {"qubits": [2]}]}, ".ops[0].qubits", "no qubit 2"),
+        (REPEAT | {"ops": [X, X | {"qubit": 0}]}, ".ops[1].qubit", "Did you mean 'qubits'?"),
+        (REPEAT | {"ops": [{"op": "swpa", "angle": 1}]}, ".ops[0].op", "Did you mean 'swap'?"),
+        ({"op": "record", "outputs": ["count"]}, ".outputs[0]", "Did you mean 'counts'?"),
+        ({"op": "record", "outputs": [0]}, ".outputs[0]", "no output is named 0"),
+        ({"op": "record", "outputs": ["counts", "counts"]}, ".outputs", "appears twice"),
+        (X | {"op": "depolarize", "params": [1.2]}, ".params[0]", "from 0 to 1; received 1.2"),
+        (X | {"op": "amplitude_damp", "params": ["-1/10"]}, ".params[0]", "received -0.1"),
+        (X | {"op": "pauli_channel", "params": [0.5, 0.4, 0.3]}, ".params", "add up to 1.2"),
+        (X | {"op": "bit_flip", "params": [0.1], "inverse": True}, ".inverse", "bit_flip does not take"),
+        (X | {"op": "dephase", "params": [0.1], "controls": [1]}, ".controls", "dephase does not take"),
+        (X | {"op": "kraus", "matrices": []}, ".matrices", "at least 1"),
+        (X | {"op": "kraus", "matrices": [[[1, 0], [0, 0.5]]]}, ".matrices", "total probability"),
+        (X | {"op": "kraus", "matrices": [[[1e308, 0], [1e308, 1]]]}, ".matrices", "total probability"),
+        (X | {"op": "kraus", "matrices": [[[1, 0], [0, 1]], [[0, 0], [0]]]}, ".matrices[1][1]", "expected 2 values"),
+        (X | {"op": "matrix", "matrix": [[1, 0], [0, 1e19]]}, ".matrix", "Scale"),
+        (X | {"op": "matrix", "matrix": [[1, 0], [0, 1]], "inverse": True}, ".inverse", "does not take"),
+        (X | {"op": "diagonal_operator", "values": [1, [1.7e308, 1.7e308]]}, ".values", "Scale"),
+        (X | {"op": "diagonal_operator", "values": [1, 1], "side": "right"}, ".side", "'both' or 'left'"),
+        ({"op": "set_amplitudes", "start": 3, "values": [1, 1]}, "", "end at index 4"),
+        ({"op": "set_amplitudes", "values": []}, ".values", "nothing to write"),
+        ({"op": "combine", "weight": 1e19}, ".weight", "Scale"),
+        ({"op": "combine", "terms": [{"qureg": "vector", "coeff": 1}]}, ".terms[0].coeff", "qureg, weight"),
     ],
 )
 def test_invalid_ops(op, place, text):
     assert_refused(with_ops(X, op), f"circuit.ops[1]{place}", text)
 
 
-def test_a_unitary_has_at_most_ten_qubits():
-    op = {"op": "unitary", "qubits": list(range(11)), "matrix": []}
-    assert_refused({"circuit": {"num_qubits": 11, "ops": [op]}}, "circuit.ops[0].qubits", "at most 10")
+@pytest.mark.parametrize(
+    ("name", "field", "most"), [("unitary", "matrix", 10), ("matrix", "matrix", 10), ("kraus", "matrices", 5)]
+)
+def test_matrices_have_a_widest_size(name, field, most):
+    op = {"op": name, "qubits": list(range(most + 1)), field: [[]]}
+    assert_refused({"circuit": {"num_qubits": 11, "ops": [op]}}, "circuit.ops[0].qubits", f"at most {most}")
 
 
 @pytest.mark.parametrize(
@@ -119,6 +167,14 @@ def test_a_unitary_has_at_most_ten_qubits():
         ({"type": "amplitudes", "indices": [0, 4]}, ".indices[1]", "0 to 3"),
         ({"type": "amplitudes", "indices": [10**30]}, ".indices[0]", "0 to 3"),
         ({"type": "expectation"}, ".observable", "required"),
+        ({"type": "variance", "observable": [{"pauli": "Z0", "coeff": [0, 1]}]}, ".observable", "has a variance"),
+        ({"type": "most_likely", "k": 0}, ".k", "received 0"),
+        ({"type": "density_matrix", "indices": [[0, 0], [1, 4]]}, ".indices[1]", "0 to 3"),
+        ({"type": "density_matrix", "indices": [[0]]}, ".indices[0]", "at least 2"),
+        ({"type": "density_matrix", "indices": [[0, 0]], "qubits": [0]}, "", "both"),
+        ({"type": "purity", "qubits": [0]}, ".qubits", "unknown field"),
+        ({"type": "fidelity"}, ".qureg", "required"),
+        ({"type": "fidelity", "qureg": "vector", "norm": "max"}, ".norm", "unknown field"),
     ],
 )
 def test_invalid_outputs(output, place, text):
@@ -198,6 +254,7 @@ def test_a_flood_of_unknown_fields_is_only_counted():
     [
         *(({"circuit": EMPTY, field: {}}, field) for field in sorted(unsupported.REQUEST_FIELDS)),
         *((with_output({"type": name}), "outputs.o.type") for name in sorted(unsupported.OUTPUTS)),
+        ({"circuit": EMPTY, "trajectories": 1}, "trajectories"),
         (with_output({"type": "expectation", "observables": []}), "outputs.o.observables"),
     ],
 )

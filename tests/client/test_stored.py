@@ -1,0 +1,114 @@
+"""The fixtures are what releases have written, so they never change."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ketserve import KetserveError, stored
+from ketserve.jobs import CheckedJob, check_job
+from ketserve.program import Apply, SetAmplitudes
+from ketserve.states import BlankState, CopiedState, DebugState, GivenState, ProductState
+from ketserve.stored.migrations import from_format_1
+from tests.client import interpreter
+from tests.client.helpers import QUREGS, final_state, ops_job
+from tests.random_circuits import as_pairs, random_ops, random_state, random_unitary
+from tests.reference import simulate
+
+FIXTURES = Path(__file__).parent / "fixtures"
+STATES = [ProductState(1, 2), BlankState(), DebugState(), GivenState(np.array([[0.5, 0.5j], [-0.5j, 0.5]]))]
+CHANNELS = [
+    {"op": "amplitude_damp", "qubits": [0, 2], "params": [0.2]},
+    {"op": "pauli_channel", "qubits": [1], "params": [0.1, 0.2, 0.3]},
+    {"op": "depolarize", "qubits": [2, 1], "params": [0.3]},
+    {"op": "dephase", "qubits": [0], "params": [0.1]},
+]
+
+
+def contents(value):
+    """Nested values with the name of each one's type, which NumPy can compare."""
+    if hasattr(value, "__dataclass_fields__"):
+        return [type(value).__name__, contents(asdict(value))]
+    if isinstance(value, dict):
+        return [[key, contents(entry)] for key, entry in value.items()]
+    if isinstance(value, list | tuple):
+        return [type(value).__name__, *map(contents, value)]
+    return [str(value.dtype), value.round(14)] if isinstance(value, np.ndarray) else value
+
+
+@pytest.mark.parametrize(("version", "request_file"), [(1, "request.json"), (2, "dynamic_request.json")])
+@pytest.mark.parametrize("is_fresh", [False, True])
+def test_a_stored_job_opens_as_it_was(version, request_file, is_fresh):
+    job = check_job(json.loads((FIXTURES / request_file).read_bytes()), quregs=QUREGS)
+    data = job.to_bytes() if is_fresh else (FIXTURES / f"stored_format_{version}.json").read_bytes()
+    opened = CheckedJob.from_bytes(data)
+    for name in vars(job).keys() - {"circuit"} | {"num_clbits", "registers"}:
+        np.testing.assert_equal(contents(getattr(opened, name)), contents(getattr(job, name)), name)
+    np.testing.assert_equal(contents(opened.program()), contents(job.program()))
+
+
+def test_format_1_still_gives_its_state():
+    ops = json.loads((FIXTURES / "request.json").read_bytes())["circuit"]["ops"]
+    opened = CheckedJob.from_bytes((FIXTURES / "stored_format_1.json").read_bytes())
+    assert (opened.precision, opened.seed, opened.name, opened.timeout_s) == ("single", 2**62 + 1, "état", 2.5)
+    np.testing.assert_allclose(final_state(opened), simulate(4, ops), atol=1e-12)
+
+
+@pytest.mark.parametrize("sources", [[1, 0], [3, None, 3, None], [3, 3], [None]])
+def test_shots_of_format_1_read_the_same_qubits(sources):
+    document, measured = json.loads((FIXTURES / "stored_format_1.json").read_bytes()), {1: 3, 3: 3}
+    document["circuit"] |= {"num_clbits": 4, "measured": list(measured.items())}
+    document["outputs"]["counts"]["sources"] = sources
+    counts = from_format_1(document)["outputs"]["counts"]
+    assert [measured.get(bit) if counts["of_clbits"] else bit for bit in counts["bits"]] == sources
+    assert len(set(counts["bits"])) == len(sources)
+
+
+@pytest.mark.parametrize("decode", [CheckedJob.from_bytes, stored.decode_changes, stored.decode_initial_state])
+def test_a_later_format_is_not_misread(decode):
+    with pytest.raises(KetserveError, match="format 3"):
+        decode(b'{"format": 3}')
+
+
+@pytest.mark.parametrize("state", [*STATES, CopiedState("source")])
+def test_initial_states_come_back(state):
+    np.testing.assert_equal(contents(stored.decode_initial_state(stored.encode_initial_state(state))), contents(state))
+
+
+def journal():
+    operators = ops_job(3, [{"op": "cx", "qubits": [2, 0]}, *CHANNELS]).operators()
+    twice = Apply(operators, left_only=True)
+    return [*STATES, twice, SetAmplitudes(3, np.array([1j, 2])), twice]
+
+
+@pytest.mark.parametrize("is_fresh", [False, True])
+def test_a_journal_comes_back(is_fresh):
+    data = stored.encode_changes(journal()) if is_fresh else (FIXTURES / "journal_format_1.json").read_bytes()
+    changes = stored.decode_changes(data)
+    np.testing.assert_equal(contents(changes), contents(journal()))
+    assert changes[4] is changes[6] and stored.decode_changes(stored.encode_changes([])) == []
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_parts_of_circuits_act_as_before(seed):
+    rng = np.random.default_rng(seed)
+    changes = []
+    for _ in range(2):
+        operators = ops_job(3, rng.permutation(random_ops(rng, 3, 12) + CHANNELS).tolist()).operators()
+        starts = rng.integers(len(operators.kinds) - 5, size=4).tolist()
+        changes += [Apply(operators.part(start, start + length)) for length, start in enumerate(starts)]
+        changes.append(Apply(operators.part(len(operators.kinds) - 5, len(operators.kinds))))
+    state = random_state(rng, 3)
+    rho = np.outer(state, state.conj())
+    for change, opened in zip(changes, stored.decode_changes(stored.encode_changes(changes)), strict=True):
+        np.testing.assert_array_equal(interpreter.apply(opened, rho), interpreter.apply(change, rho))
+        assert all(array.flags.c_contiguous and array.flags.writeable for array in opened.operators)
+
+
+def test_a_journal_holds_only_what_it_uses_and_that_once():
+    wide = {"op": "unitary", "qubits": list(range(6)), "matrix": as_pairs(random_unitary(np.random.default_rng(0), 6))}
+    operators = ops_job(6, [wide] + [{"op": "h", "qubits": [0]}] * 10_000).operators()
+    assert len(stored.encode_changes([Apply(operators.part(5, 7))])) < 1000
+    assert len(stored.encode_changes([Apply(operators.part(0, 2)) for _ in range(20)])) < 2 * 16 * 4**6
