@@ -48,6 +48,8 @@ services:
     environment:
       KETSERVE_REDIS_URL: *redis-url
       KETSERVE_API_KEYS: ${KETSERVE_API_KEYS:?set it to a comma-separated list of secret keys}
+    volumes:
+      - states:/data
     ports:
       - 127.0.0.1:${KETSERVE_PORT:-8000}:8000
 
@@ -61,7 +63,10 @@ services:
     environment:
       KETSERVE_REDIS_URL: *redis-url
       KETSERVE_DEVICE: cuda
+      # Quregs belong to this id. The default has the host's name, which changes with each new container.
+      KETSERVE_WORKER_ID: worker-0
     volumes:
+      - states:/data
       - compiled-code:/cache
     # The image's check is for HTTP, which a worker does not serve. The API's /readyz shows whether one is up.
     healthcheck:
@@ -76,4 +81,5 @@ services:
 
 volumes:
   redis-data:
+  states:
   compiled-code:

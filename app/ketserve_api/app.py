@@ -1,33 +1,48 @@
 """Assembles the application."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
 from fastapi import FastAPI
 
 from ketserve import __version__
-from ketserve_api import job_routes, openapi, service_routes
+from ketserve_api import job_routes, openapi, qureg_routes, service_routes
 from ketserve_api.access import Keyring, LoopbackGuard
 from ketserve_api.dependencies import Service
 from ketserve_api.problems import handle_errors
 from ketserve_api.settings import ApiSettings
+from ketserve_store.janitor import sweeping
 from ketserve_store.jobs import JobStore
+from ketserve_store.quregs import QuregStore
+
+_SWEEP_EVERY_S = 1
 
 
 def create_app(settings: ApiSettings) -> FastAPI:
     limits = settings.limits
     store = JobStore(settings.redis_url, retention_s=limits.retention_s, max_queue_s=limits.max_queue_s)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        async with store.running():
+            with sweeping(settings.redis_url, settings.data_dir, _SWEEP_EVERY_S):
+                yield
+
     app = FastAPI(
         title="Ketserve",
         version=__version__,
         description=openapi.DESCRIPTION,
-        lifespan=lambda _: store.running(),
+        lifespan=lifespan,
         generate_unique_id_function=lambda route: route.name,
         redoc_url=None,
         redirect_slashes=False,
     )
-    app.state.service = Service(store, limits, Keyring(settings.api_keys))
-    app.include_router(job_routes.router)
-    app.include_router(service_routes.router)
+    app.state.service = Service(store, QuregStore(store), settings.data_dir, limits, Keyring(settings.api_keys))
+    routers = (job_routes.router, qureg_routes.router, service_routes.router)
+    for router in routers:
+        app.include_router(router)
     handle_errors(app)
-    openapi.complete_document(app, [*job_routes.router.routes, *service_routes.router.routes])
+    openapi.complete_document(app, [route for router in routers for route in router.routes])
     if not settings.api_keys:
         app.add_middleware(LoopbackGuard)
     return app

@@ -6,22 +6,9 @@ from urllib.parse import quote
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 
-from ketserve.problems import show
-from ketserve_api.admission import JSON_TYPE, QASM_TYPE
-from ketserve_api.problems import BodyTooLarge, WrongContentType
+from ketserve_api.media_types import JSON_TYPE, NPY_TYPE
+from ketserve_api.problems import BodyTooLarge
 from ketserve_store.jobs import Blob, StoredJob
-
-NPY_TYPE = "application/octet-stream"
-
-
-def read_media_type(request: Request) -> str:
-    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if media_type not in (JSON_TYPE, QASM_TYPE):
-        raise WrongContentType(
-            "unsupported_media_type",
-            f"Content-Type is {show(media_type)}. Send {JSON_TYPE} for a job, or {QASM_TYPE} for an OpenQASM file.",
-        )
-    return media_type
 
 
 async def read_body(request: Request, max_bytes: int) -> bytes:
@@ -42,7 +29,7 @@ async def read_body(request: Request, max_bytes: int) -> bytes:
 
 
 def job_response(job: StoredJob, status_code: int = 200, headers: Mapping[str, str] = {}) -> Response:
-    opening = job.summary.model_dump_json().encode().removesuffix(b"}") + b',"results":'
+    opening = job.record.summary().model_dump_json().encode().removesuffix(b"}") + b',"results":'
     if job.results is None:
         return Response(opening + b"null}", status_code, headers, JSON_TYPE)
     return _blob_response(job.results, JSON_TYPE, headers, before=opening, after=b"}")

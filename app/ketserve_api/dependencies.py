@@ -1,14 +1,17 @@
 """What routes are handed. These are async so that FastAPI does not send each one to a thread."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated
 
 from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from pydantic import BaseModel, ConfigDict, Field
 
 from ketserve_api.access import Keyring
 from ketserve_api.settings import ServiceLimits
 from ketserve_store.jobs import JobStore
+from ketserve_store.quregs import QuregStore
 
 _bearer = HTTPBearer(
     scheme_name="ApiKey", description="One of `KETSERVE_API_KEYS`. Not needed if that is unset.", auto_error=False
@@ -18,6 +21,8 @@ _bearer = HTTPBearer(
 @dataclass(frozen=True)
 class Service:
     store: JobStore
+    quregs: QuregStore
+    data_dir: Path
     limits: ServiceLimits
     keyring: Keyring
 
@@ -28,7 +33,16 @@ class Caller:
 
     owner: str
     store: JobStore
+    quregs: QuregStore
+    data_dir: Path
     limits: ServiceLimits
+
+
+class PageQuery(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    limit: int = Field(100, ge=1, le=1000, description="The most items to return.")
+    cursor: str | None = Field(None, pattern=r"^[0-9]{1,15}$", description="The `next` of the page before.")
 
 
 async def _service(request: Request) -> Service:
@@ -40,9 +54,8 @@ async def _caller(
     request: Request, credentials: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
 ) -> Caller:
     service = await _service(request)
-    return Caller(
-        service.keyring.owner(credentials.credentials if credentials else None), service.store, service.limits
-    )
+    owner = service.keyring.owner(credentials.credentials if credentials else None)
+    return Caller(owner, service.store, service.quregs, service.data_dir, service.limits)
 
 
 TheService = Annotated[Service, Depends(_service)]

@@ -8,9 +8,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from ketserve.results import Job, JobPage, Status
 from ketserve_api import openapi
-from ketserve_api.admission import admit
-from ketserve_api.bodies import array_response, job_response, read_body, read_media_type
-from ketserve_api.dependencies import TheCaller
+from ketserve_api.admission import PostedJob, accept_job
+from ketserve_api.bodies import array_response, job_response, read_body
+from ketserve_api.dependencies import PageQuery, TheCaller
+from ketserve_api.media_types import JSON_TYPE, QASM_TYPE, read_media_type
 from ketserve_api.settings import MAX_WAIT_S
 from ketserve_store.errors import Unavailable
 from ketserve_store.jobs import StoredJob
@@ -31,11 +32,7 @@ class SubmitQuery(WaitQuery):
     seed: int | None = Field(None, ge=0, description="For an OpenQASM body: the seed.")
 
 
-class ListQuery(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    limit: int = Field(100, ge=1, le=1000, description="The most jobs to return.")
-    cursor: str | None = Field(None, pattern=r"^[0-9]{1,15}$", description="The `next` of the page before.")
+class ListQuery(PageQuery):
     status: Status | None = Field(None, description="Only jobs with this status.")
 
 
@@ -55,18 +52,17 @@ async def submit_job(
     ] = None,
 ) -> Response:
     """Checks a job and queues it. The body is a job as JSON, or an OpenQASM file as it is."""
-    media_type = read_media_type(request)
-    body = await read_body(request, caller.limits.max_body_bytes)
-    submission = await admit(body, media_type, query.shots, query.seed, caller.limits)
-    job = StoredJob(await caller.store.submit(caller.owner, submission, idempotency_key), None)
-    del body, submission  # A wait should not hold on to a large request.
-    if job.summary.is_finished:
-        job = await caller.store.get(caller.owner, job.summary.id)
+    media_type = read_media_type(request, {JSON_TYPE: "a job", QASM_TYPE: "an OpenQASM file"})
+    posted = PostedJob(await read_body(request, caller.limits.max_body_bytes), media_type, query.shots, query.seed)
+    job = StoredJob(await accept_job(caller, posted, idempotency_key), None)
+    del posted  # A wait should not hold on to a large request.
+    if job.record.is_finished:
+        job = await caller.store.get(caller.owner, job.record.id)
     elif query.wait:
         # The job is accepted by now, and a 503 would invite the caller to submit it again.
         with suppress(Unavailable):
-            job = await caller.store.get(caller.owner, job.summary.id, query.wait)
-    return job_response(job, 200 if job.summary.is_finished else 202, {"Location": f"/v1/jobs/{job.summary.id}"})
+            job = await caller.store.get(caller.owner, job.record.id, query.wait)
+    return job_response(job, 200 if job.record.is_finished else 202, {"Location": f"/v1/jobs/{job.record.id}"})
 
 
 @router.get("", responses=openapi.A_PAGE)

@@ -11,9 +11,8 @@ from starlette.routing import BaseRoute
 from ketserve import __version__
 from ketserve.ops import describe_ops
 from ketserve.results import Job, Problem
-from ketserve.schema import JobRequest
-from ketserve_api.admission import JSON_TYPE, QASM_TYPE
-from ketserve_api.bodies import NPY_TYPE
+from ketserve.schema import JobRequest, QuregRequest
+from ketserve_api.media_types import CSV_TYPE, JSON_TYPE, NPY_TYPE, QASM_TYPE, VERSION_HEADER
 from ketserve_api.problems import MEDIA_TYPE, problem
 from ketserve_api.settings import ServiceLimits
 from ketserve_store.errors import no_such_job, no_worker
@@ -21,7 +20,8 @@ from ketserve_store.errors import no_such_job, no_worker
 Responses = dict[int | str, dict[str, Any]]
 
 DESCRIPTION = """\
-Post a quantum circuit, and get back probabilities, amplitudes, counts, samples or expectation values.
+Post a quantum circuit, and get back probabilities, amplitudes, counts, samples or expectation values. Or create
+a qureg, a register that stays in memory, and run one job after another on it.
 
 Qubit 0 is the least significant bit of a state index, and bitstrings print the most significant bit first, as in
 Qiskit. A complex number is `[re, im]`. Unknown fields are refused. Errors are `application/problem+json`.
@@ -37,6 +37,9 @@ _QUEUED = {
     "seed": 8731,
     "num_qubits": 2,
     "registers": None,
+    "qureg": None,
+    "qureg_version": None,
+    "clbits": None,
     "created_at": "2027-01-02T09:00:00.000000Z",
     "started_at": None,
     "finished_at": None,
@@ -63,9 +66,24 @@ _WORKER = {
     "device": "cuda",
     "name": "NVIDIA H100",
     "memory_bytes": 84_000_000_000,
+    "reserved_bytes": 0,
     "free_bytes": 84_000_000_000,
     "max_qubits": {"single": 33, "double": 32},
+    "max_density_matrix_qubits": {"single": 16, "double": 16},
     "pending_jobs": 0,
+}
+_QUREG = {
+    "id": "9b1de07c44a2486f8c35d6e1f07a92b4",
+    "num_qubits": 30,
+    "kind": "statevector",
+    "precision": "double",
+    "version": 0,
+    "worker": "node1-cuda0",
+    "memory_bytes": 1 << 34,
+    "pending_jobs": 0,
+    "ttl_s": 86_400,
+    "created_at": "2027-01-02T09:00:00.000000Z",
+    "expires_at": "2027-01-03T09:00:00.002000Z",
 }
 _BELL_QASM = """\
 OPENQASM 2.0;
@@ -80,9 +98,10 @@ _PROBLEMS = {
     401: ("A missing or unknown key.", "invalid_key", "The API key is not one of this service's keys."),
     403: ("A foreign Host or Origin, on a service with no keys.", "foreign_host", "Host 'a.example' is not loopback."),
     404: ("Unknown, expired or someone else's.", no_such_job().code, no_such_job().detail),
-    409: ("A reused Idempotency-Key, or no results yet.", "no_results", "The job's status is running."),
+    406: ("Accept rules out both forms of a state.", "not_acceptable", "Accept is 'text/xml'."),
+    409: ("It conflicts with a stored job or qureg.", "no_results", "The job's status is running."),
     413: ("The body is over `max_body_bytes`.", "body_too_large", "The body has at least 200,000,000 bytes."),
-    415: ("The body is neither JSON nor OpenQASM.", "unsupported_media_type", "Content-Type is 'text/xml'."),
+    415: ("The route does not take this Content-Type.", "unsupported_media_type", "Content-Type is 'text/xml'."),
     422: ("Invalid, or too large for every worker.", "invalid_request", "circuit.ops[1].op: unknown op 'hadamard'."),
     503: ("No Redis, no worker or no room now. See Retry-After.", no_worker().code, no_worker().detail),
 }
@@ -103,9 +122,15 @@ SUBMITTED: Responses = {
     202: _json("The job is queued or running.", _QUEUED | {"results": None}) | _LOCATION | {"model": Job},
 }
 A_PAGE: Responses = {200: _json("One page of jobs.", {"items": [_COMPLETED], "next": "41"})}
-AN_ARRAY: Responses = {
-    200: {"description": "A `.npy` file.", "content": {NPY_TYPE: {"schema": {"type": "string", "format": "binary"}}}}
-}
+_NPY_FILE = {NPY_TYPE: {"schema": {"type": "string", "format": "binary"}}}
+AN_ARRAY: Responses = {200: {"description": "A `.npy` file.", "content": _NPY_FILE}}
+A_QUREG: Responses = {200: _json("The qureg.", _QUREG)}
+CREATED: Responses = {201: _json("The new qureg.", _QUREG) | _header("Location", "The qureg's path.")}
+A_QUREG_PAGE: Responses = {200: _json("One page of quregs.", {"items": [_QUREG], "next": None})}
+_STATE_FILE = _NPY_FILE | {CSV_TYPE: {"schema": {"type": "string"}, "example": "0.6, 0.0\n0.0, -0.8\n"}}
+_VERSION = _header(VERSION_HEADER, "The qureg's version with this state.")
+A_STATE: Responses = {200: {"description": "The whole state.", "content": _STATE_FILE} | _VERSION}
+UPLOADED: Responses = {204: {"description": "The state is in the qureg, and on disk."} | _VERSION}
 THE_INFO: Responses = {
     200: _json(
         "The service.",
@@ -122,6 +147,10 @@ JOB_REQUEST_BODY = {
         },
     }
 }
+QUREG_REQUEST_BODY = {
+    "requestBody": {"required": True, "content": {JSON_TYPE: {"schema": {"$ref": f"{_SCHEMAS}QuregRequest"}}}}
+}
+STATE_REQUEST_BODY = {"requestBody": {"required": True, "content": _STATE_FILE}}
 
 
 def problems(*statuses: int) -> Responses:
@@ -140,7 +169,7 @@ def complete_document(app: FastAPI, routes: Sequence[BaseRoute]) -> None:
 
     def document() -> dict[str, Any]:
         derived = derive()
-        for shape in (JobRequest, Problem):
+        for shape in (JobRequest, QuregRequest, Problem):
             schema = TypeAdapter(shape).json_schema(ref_template=_SCHEMAS + "{model}")
             derived["components"]["schemas"] |= schema.pop("$defs", {}) | {shape.__name__: schema}
         for route in routes:
@@ -155,5 +184,5 @@ def _restore_examples(route: APIRoute, operations: dict[str, Any]) -> None:
     """FastAPI drops every null from the document, which leaves examples without their required fields."""
     for method in route.methods or ():
         for status, response in route.responses.items():
-            for media_type, content in response["content"].items():
+            for media_type, content in response.get("content", {}).items():
                 operations[method.lower()]["responses"][str(status)]["content"][media_type] |= content

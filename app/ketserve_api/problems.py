@@ -29,13 +29,18 @@ class BodyTooLarge(KetserveError):
 
 
 class WrongContentType(KetserveError):
-    """A body that is neither JSON nor OpenQASM."""
+    """A body in a form that the route does not take."""
+
+
+class NotAcceptable(KetserveError):
+    """An `Accept` header that rules out every form of the answer."""
 
 
 _STATUSES: dict[type[KetserveError], int] = {
     Unauthorized: 401,
     Forbidden: 403,
     NotFound: 404,
+    NotAcceptable: 406,
     Conflict: 409,
     BodyTooLarge: 413,
     WrongContentType: 415,

@@ -2,6 +2,7 @@
 
 import ipaddress
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 
 from ketserve.limits import Limits
 
@@ -15,6 +16,9 @@ class ServiceLimits(Limits):
     """The longest running time, which is also the default `timeout_s`."""
     max_queue_s: int = _DAY_S
     retention_s: int = _DAY_S
+    default_ttl_s: int = _DAY_S
+    """How long an unused qureg is kept, unless it has a `ttl_s` of its own."""
+    max_ttl_s: int = 30 * _DAY_S
 
     def describe(self) -> dict[str, int | float]:
         return asdict(self) | {"max_wait_s": MAX_WAIT_S}
@@ -23,6 +27,7 @@ class ServiceLimits(Limits):
 @dataclass(frozen=True)
 class ApiSettings:
     redis_url: str = field(repr=False)
+    data_dir: Path
     api_keys: tuple[str, ...] = field(default=(), repr=False)
     limits: ServiceLimits = field(default_factory=ServiceLimits)
 

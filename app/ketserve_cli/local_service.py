@@ -18,7 +18,7 @@ from ketserve_cli.listening import local_address
 from ketserve_cli.options import API_KEYS_VARIABLE, variable_name
 from ketserve_cli.supervisor import Program, Supervisor
 from ketserve_store.errors import Unavailable
-from ketserve_store.workers import WorkerStore
+from ketserve_store.workers import WorkerStore, hand_over
 
 log = logging.getLogger(__name__)
 
@@ -69,9 +69,9 @@ def start_service(settings: LocalSettings, listener: socket.socket) -> Iterator[
         )
         # Our own Redis is silent only while it starts. The user's may be mistyped, so they hear each reason once.
         report = cache(partial(log.debug if redis else log.warning, "Waiting for Redis: %s"))
-        supervisor.wait_until(lambda: _end_leases(redis_url, placements, report))
+        supervisor.wait_until(lambda: _succeed_last_run(redis_url, placements, report, owns_redis=bool(redis)))
 
-        shared = {"redis_url": redis_url, "log_level": settings.log_level}
+        shared = {"redis_url": redis_url, "data_dir": settings.data_dir, "log_level": settings.log_level}
         supervisor.start(_api_program(settings, shared, listener))
         supervisor.start(*(_worker_program(settings, shared, placement) for placement in placements))
         supervisor.wait_until(lambda: _is_ready(listener))
@@ -86,10 +86,14 @@ def _count_gpus(device: str) -> int:
     return cuda_device_count()
 
 
-def _end_leases(redis_url: str, placements: list[Placement], report: Callable[[str], None]) -> bool:
-    """After a crash, the last run's leases would pass for ready workers. False until Redis answers."""
+def _succeed_last_run(
+    redis_url: str, placements: list[Placement], report: Callable[[str], None], *, owns_redis: bool
+) -> bool:
+    """False until Redis answers."""
     try:
-        for placement in placements:
+        if owns_redis:  # Its last workers may have been more, or have had another host's name.
+            hand_over(redis_url, [placement.worker_id for placement in placements])
+        for placement in placements:  # After a crash, their leases would pass for ready workers.
             with closing(WorkerStore(redis_url, placement.worker_id)) as store:
                 store.end_lease()
     except Unavailable as error:

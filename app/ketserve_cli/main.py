@@ -37,12 +37,7 @@ def main() -> None:
 
 @main.command()
 @options.address
-@option(
-    "--data-dir",
-    type=click.Path(file_okay=False, path_type=Path),
-    default="~/.local/share/ketserve",
-    help="Where jobs and results are kept.",
-)
+@options.data_dir("Where jobs, results and quregs are kept.")
 @options.device
 @option("--workers", type=click.IntRange(1), help="How many workers to run. Default: one a GPU, or one on the CPU.")
 @options.worker_id("Names the workers ID-0, ID-1 and so on. Default: the host.")
@@ -62,7 +57,7 @@ def serve(host: str, port: int, data_dir: Path, **others: Any) -> None:
     keys = options.read_api_keys()
     check_address(host, keys)
     limits = {limit.name: others.pop(limit.name) for limit in fields(ServiceLimits)}
-    settings = LocalSettings(data_dir.expanduser(), api_keys=keys, limits=limits, **others)
+    settings = LocalSettings(data_dir, api_keys=keys, limits=limits, **others)
     _interrupt_on_sigterm()
     with suppress(KeyboardInterrupt), listen(host, port) as listener, start_service(settings, listener) as supervisor:
         click.echo(f"Ketserve is ready at {local_url(listener)}. Its API is described at /docs.")
@@ -72,10 +67,13 @@ def serve(host: str, port: int, data_dir: Path, **others: Any) -> None:
 @main.command()
 @options.address
 @options.redis_url(required=True, help="The Redis that the workers use too.")
+@options.data_dir("Where quregs' states are kept. The workers must see the same files.")
 @click.option("--listen-fd", type=int, hidden=True, help="A listening socket inherited from `serve`.")
 @options.log_level
 @options.limits
-def api(host: str, port: int, redis_url: str, listen_fd: int | None, log_level: str, **limits: int) -> None:
+def api(
+    host: str, port: int, redis_url: str, data_dir: Path, listen_fd: int | None, log_level: str, **limits: int
+) -> None:
     """Run the HTTP API alone.
 
     To require keys, set KETSERVE_API_KEYS to a comma-separated list.
@@ -87,14 +85,15 @@ def api(host: str, port: int, redis_url: str, listen_fd: int | None, log_level: 
     check_address(inherited.getsockname()[0] if inherited else host, keys)
     _interrupt_on_sigterm()
     with suppress(KeyboardInterrupt):
-        serve_api(ApiSettings(redis_url, keys, ServiceLimits(**limits)), inherited or listen(host, port))
+        serve_api(ApiSettings(redis_url, data_dir, keys, ServiceLimits(**limits)), inherited or listen(host, port))
 
 
 @main.command()
 @options.redis_url(required=True, help="The Redis that the API uses too.")
+@options.data_dir("Where quregs' states are kept. The API must see the same files.")
 @options.device
 @option("--device-index", type=click.IntRange(0), default=0, help="Which GPU to use.")
-@options.worker_id("Names the worker's queue. Default: the host and the device.")
+@options.worker_id("Names the worker's queue and the home of its quregs. Default: the host and the device.")
 @options.memory_limit
 @option(
     "--memory-share",

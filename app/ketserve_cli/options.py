@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import fields
 from functools import reduce
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -79,6 +80,16 @@ def _start_logging(context: click.Context, parameter: click.Parameter, level: st
 
 def redis_url(*, required: bool, help: str) -> Decorator:
     return option("--redis-url", type=_redis_url, metavar="URL", required=required, help=help)
+
+
+def data_dir(help: str) -> Decorator:
+    return option(
+        "--data-dir",
+        type=click.Path(file_okay=False, path_type=Path),
+        default="~/.local/share/ketserve",
+        callback=lambda context, parameter, path: path.expanduser().absolute(),
+        help=help,
+    )
 
 
 def worker_id(help: str) -> Decorator:

@@ -1,23 +1,28 @@
-"""What the service answers: jobs, their results, its own description, and problems."""
+"""What the service answers: jobs, their results, quregs, its own description, and problems."""
 
 from datetime import datetime
 from typing import Literal
 
 from pydantic import BaseModel, Field
+from typing_extensions import TypeAliasType
 
-from ketserve.operators import Precision
+from ketserve.operators import Method, Precision
 from ketserve.outputs import MAX_INLINE_ENTRIES
 
 Status = Literal["queued", "running", "completed", "failed", "cancelled"]
 Device = Literal["cpu", "cuda"]
+Value = TypeAliasType(
+    "Value",
+    "float | list[float] | list[tuple[float, float]] | list[str] | dict[str, int] | dict[str, float] | list[Value]",
+)
 
 
 class Result(BaseModel):
     """One output. Only arrays have `url`, `shape` and `dtype`."""
 
-    value: float | list[float] | list[tuple[float, float]] | list[str] | dict[str, int] | None = Field(
-        description="A number, a complex number as `[re, im]`, a list of either, one bitstring a shot, or a count "
-        f"for each bitstring. Null for a list of more than {MAX_INLINE_ENTRIES:,} entries."
+    value: Value | None = Field(
+        description="A number, a complex number as `[re, im]`, one bitstring a shot, a number for each bitstring, "
+        f"or lists of these, nested to any depth. Null for an array of more than {MAX_INLINE_ENTRIES:,} entries."
     )
     url: str | None = Field(default=None, description="The path on this service of the array as a NumPy `.npy` file.")
     shape: list[int] | None = Field(default=None, description="The array's shape.")
@@ -30,7 +35,7 @@ class BackendInfo(BaseModel):
     device: Device = Field(description="The kind of device.")
     name: str = Field(description="The model of the GPU or CPU.")
     precision: Precision = Field(description="The precision of the amplitudes.")
-    method: Literal["statevector"] = Field(default="statevector", description="How the circuit was simulated.")
+    method: Method = Field(default="statevector", description="How the circuit was simulated.")
 
 
 class Timings(BaseModel):
@@ -57,6 +62,11 @@ class JobSummary(BaseModel):
     seed: int = Field(description="The seed given, or the one drawn. Send it again to repeat the result.")
     num_qubits: int = Field(description="The qubits in the circuit.")
     registers: dict[str, list[int]] | None = Field(description="The clbits of each classical QASM register.")
+    qureg: str | None = Field(default=None, description="The qureg that the job runs on.")
+    qureg_version: int | None = Field(default=None, description="That qureg's version after the job has completed.")
+    clbits: str | None = Field(
+        default=None, description="The bitstring that a completed job on a qureg measured, if it measures."
+    )
     created_at: datetime = Field(description="When the job was accepted.")
     started_at: datetime | None = Field(description="When a worker took it.")
     finished_at: datetime | None = Field(description="When it reached its final status.")
@@ -83,6 +93,29 @@ class JobPage(BaseModel):
     next: str | None = Field(description="The `cursor` of the next page, or null on the last.")
 
 
+class Qureg(BaseModel):
+    """A register that stays in a worker's memory between jobs."""
+
+    id: str = Field(description="Names the qureg in paths and in requests.")
+    num_qubits: int = Field(description="The qubits in the register.")
+    kind: Method = Field(description="Whether it is a state vector or a density matrix.")
+    precision: Precision = Field(description="The precision of its entries.")
+    version: int = Field(description="How many jobs and uploads have changed it.")
+    worker: str = Field(description="The worker that holds it. Quregs that are used together must share one.")
+    memory_bytes: int = Field(description="The part of that worker's budget that is reserved for it.")
+    pending_jobs: int = Field(description="Jobs, copies and transfers that use it and have not ended.")
+    ttl_s: float = Field(description="How long it is kept while nothing uses it.")
+    created_at: datetime = Field(description="When it was created.")
+    expires_at: datetime | None = Field(description="When it will be freed unless used. Null while work is pending.")
+
+
+class QuregPage(BaseModel):
+    """Quregs, newest first."""
+
+    items: list[Qureg] = Field(description="The quregs on this page.")
+    next: str | None = Field(description="The `cursor` of the next page, or null on the last.")
+
+
 class WorkerInfo(BaseModel):
     """A live worker."""
 
@@ -90,8 +123,14 @@ class WorkerInfo(BaseModel):
     device: Device = Field(description="The kind of device.")
     name: str = Field(description="The model of the GPU or CPU.")
     memory_bytes: int = Field(description="The worker's memory budget.")
-    free_bytes: int = Field(description="The part of the budget that no running job holds.")
-    max_qubits: dict[Precision, int] = Field(description="The largest register that fits, in each precision.")
+    reserved_bytes: int = Field(default=0, description="The part of the budget that its quregs hold.")
+    free_bytes: int = Field(description="The budget, less its quregs and its largest pending job.")
+    max_qubits: dict[Precision, int] = Field(
+        description="The largest state vector that fits beside its quregs, in each precision."
+    )
+    max_density_matrix_qubits: dict[Precision, int] = Field(
+        default={}, description="The largest density matrix that fits beside its quregs, in each precision."
+    )
     pending_jobs: int = Field(default=0, description="Jobs queued or running on this worker.")
 
 

@@ -1,1 +1,1 @@
-"""The only code that knows Redis keys, RQ queues and job states."""
+"""The only code that knows Redis keys, RQ queues, job states and stored files."""

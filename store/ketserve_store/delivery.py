@@ -22,7 +22,9 @@ _RETRY_S = 0.5
 _RQ_HEARTBEAT_S = 60
 
 
-def deliver_jobs(store: WorkerStore, task: Callable[[str], None], should_stop: Callable[[], bool]) -> None:
+def deliver_jobs(
+    store: WorkerStore, task: Callable[[str], None], when_idle: Callable[[], None], should_stop: Callable[[], bool]
+) -> None:
     """Calls `task` with each job id in order, until `should_stop`. An id comes again until its job has ended."""
 
     class OurTaskOnly(Job):
@@ -34,7 +36,7 @@ def deliver_jobs(store: WorkerStore, task: Callable[[str], None], should_stop: C
     while not should_stop():
         # RQ gives up when Redis does. Starting it again keeps this process, and so its device memory.
         with suppress(RedisError):
-            _QueueWorker(store, OurTaskOnly, should_stop).work(logging_level="WARNING")
+            _QueueWorker(store, OurTaskOnly, when_idle, should_stop).work(logging_level="WARNING")
         if not should_stop():
             time.sleep(_RETRY_S)
 
@@ -42,7 +44,10 @@ def deliver_jobs(store: WorkerStore, task: Callable[[str], None], should_stop: C
 class _QueueWorker(SimpleWorker):
     """Our job record decides status, so this leaves out RQ's registries: each write there would wait for the disk."""
 
-    def __init__(self, store: WorkerStore, job_class: type[Job], should_stop: Callable[[], bool]) -> None:
+    def __init__(
+        self, store: WorkerStore, job_class: type[Job], when_idle: Callable[[], None], should_stop: Callable[[], bool]
+    ) -> None:
+        self._when_idle = when_idle
         self._store = store
         self._should_stop = should_stop
         self._next_heartbeat = 0.0
@@ -68,6 +73,7 @@ class _QueueWorker(SimpleWorker):
                         self.job_class,
                         self.serializer,
                     )
+                self._when_idle()
         except (RedisError, Unavailable) as error:
             log.warning("Cannot take jobs from Redis: %s", error.__cause__ or error)
         return None

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from redis.exceptions import OutOfMemoryError, RedisError
 
 from ketserve.errors import KetserveError
+from ketserve.problems import show
 
 
 class Unavailable(KetserveError):
@@ -13,7 +14,7 @@ class Unavailable(KetserveError):
 
 
 class StorageFull(Unavailable):
-    """Redis has reached its memory limit."""
+    """Redis has reached its memory limit, or the data directory's disk is full."""
 
 
 class NotFound(KetserveError):
@@ -22,6 +23,14 @@ class NotFound(KetserveError):
 
 class Conflict(KetserveError):
     """The call contradicts what is stored."""
+
+
+class QuregLost(Conflict):
+    """What a qureg's state would be rebuilt from is gone or damaged."""
+
+
+class BadDataDir(KetserveError):
+    """The data directory cannot be written to, or is not the one that the other roles use."""
 
 
 def no_worker() -> Unavailable:
@@ -34,6 +43,18 @@ def storage_full() -> StorageFull:
 
 def no_such_job() -> NotFound:
     return NotFound("job_not_found", "There is no such job. It may have expired or been deleted.")
+
+
+def no_such_qureg(qureg_id: str) -> NotFound:
+    return NotFound("qureg_not_found", f"There is no qureg {show(qureg_id)}. It may have expired or been deleted.")
+
+
+def qureg_lost(qureg_id: str, cause: str) -> QuregLost:
+    return QuregLost(
+        "qureg_lost",
+        f"The state of qureg {qureg_id} is lost: {cause}. Give it a new one, with an upload or a job's initial_state, "
+        "or delete it.",
+    )
 
 
 @contextmanager

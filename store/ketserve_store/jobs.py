@@ -6,7 +6,7 @@ import json
 import logging
 import time
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -15,20 +15,12 @@ from typing import Any, NamedTuple
 import anyio
 from redis.asyncio import BlockingConnectionPool, Redis
 
-from ketserve.errors import InvalidRequest
-from ketserve.results import JobPage, JobSummary, Status, WorkerInfo
-from ketserve.sizing import job_bytes, max_qubits
-from ketserve_store.errors import (
-    Conflict,
-    NotFound,
-    Unavailable,
-    no_such_job,
-    no_worker,
-    storage_full,
-    translating_redis_errors,
-)
-from ketserve_store.records import RESULTS_BLOB, JobRecord, Manifest, Submission, array_blob
-from ketserve_store.scripts import LEASE_S, SOCKET_TIMEOUT_S, script_source
+from ketserve.results import JobPage, Status, WorkerInfo
+from ketserve_store.budgets import describe_room, working_bytes
+from ketserve_store.errors import Conflict, NotFound, Unavailable, no_such_job, translating_redis_errors
+from ketserve_store.records import RESULTS_BLOB, Idempotency, JobRecord, Manifest, Submission, array_blob
+from ketserve_store.refusals import idempotency_conflict, refusal
+from ketserve_store.scripts import LEASE_S, SOCKET_TIMEOUT_S, Argument, script_source
 from ketserve_store.waiters import Waiters
 
 log = logging.getLogger(__name__)
@@ -49,7 +41,7 @@ class Blob:
 
 
 class StoredJob(NamedTuple):
-    summary: JobSummary
+    record: JobRecord
     results: Blob | None
 
 
@@ -63,7 +55,7 @@ class JobStore:
         self._script = cache(lambda function: self._redis.register_script(script_source(function)))
         self._waiters = Waiters(self._redis)
         self._lifetimes = {"retention_s": str(retention_s), "max_queue_s": str(max_queue_s)}
-        self._is_closing = False
+        self.is_closing = False
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -77,39 +69,46 @@ class JobStore:
 
     def end_waits(self) -> None:
         """Makes every wait return the job as it stands, so that a shutdown need not outlast them."""
-        self._is_closing = True
+        self.is_closing = True
         self._waiters.wake_all()
 
-    async def submit(self, owner: str, submission: Submission, idempotency_key: str | None) -> JobSummary:
-        described = submission.description
-        needed = job_bytes(described.num_qubits, described.precision)
+    async def submit(self, owner: str, submission: Submission, idempotency: Idempotency | None) -> JobRecord:
+        fields = self.job_fields(owner, submission)
+        if idempotency:
+            fields |= {"idempotency": _digest(idempotency.key), "fingerprint": idempotency.fingerprint}
+        return await self.add(submission, fields)
+
+    async def find_repeat(self, owner: str, idempotency: Idempotency) -> JobRecord | None:
+        """The job that this request has already started, if any."""
+        match await self.call("find_repeat", owner, _digest(idempotency.key), idempotency.fingerprint):
+            case [b"accepted", record]:
+                return JobRecord.decode(record)
+            case [b"conflict", job_id]:
+                raise idempotency_conflict(job_id.decode())
+        return None
+
+    def job_fields(self, owner: str, submission: Submission) -> dict[str, str]:
+        """A new job's record, as far as it does not depend on what is stored."""
+        on_qureg = [submission.qureg] if submission.qureg else []
         fields = self._lifetimes | {
             "id": uuid.uuid4().hex,
             "owner": owner,
-            "description": described.model_dump_json(),
-            "memory_bytes": str(needed),
+            "description": submission.description.model_dump_json(),
+            "memory_bytes": str(working_bytes(submission.description.shape, on_qureg=bool(on_qureg))),
         }
-        if idempotency_key is not None:
-            fields["idempotency"] = hashlib.sha256(idempotency_key.encode()).hexdigest()
-            fields["fingerprint"] = submission.fingerprint
-        outcome, value = await self._call("submit", json.dumps(fields), submission.request)
-        if outcome == b"conflict":
-            raise Conflict(
-                "idempotency_conflict",
-                f"This Idempotency-Key belongs to job {value.decode()}, whose request was different. Use a new key.",
-            )
-        if outcome == b"no_worker":
-            raise no_worker()
-        if outcome == b"full":
-            raise storage_full()
-        if outcome == b"too_large":
-            raise InvalidRequest(
-                "too_many_qubits",
-                f"circuit: {described.num_qubits} qubits in {described.precision} precision need {needed:,} bytes, "
-                f"and the largest worker has {value:,}. That holds {max_qubits(value, 'double')} qubits in double "
-                f'precision, or {max_qubits(value, "single")} with "precision": "single".',
-            )
-        return JobRecord.decode(value).summary()
+        if quregs := [*on_qureg, *submission.quregs_read]:
+            fields |= {"quregs": " ".join(quregs), "caller": owner}
+        if submission.qureg:
+            fields["qureg"] = submission.qureg
+        if submission.if_version is not None:
+            fields["if_version"] = str(submission.if_version)
+        return fields
+
+    async def add(self, submission: Submission, fields: Mapping[str, str]) -> JobRecord:
+        answer = await self.call("submit", json.dumps(fields), submission.request)
+        if answer[0] != b"accepted":
+            raise refusal(answer, "qureg" if submission.qureg else "circuit", submission.description.shape)
+        return JobRecord.decode(answer[1])
 
     async def get(self, owner: str, job_id: str, wait_s: float = 0) -> StoredJob:
         """The job as soon as it has ended, or as it stands after `wait_s`."""
@@ -118,7 +117,7 @@ class JobStore:
             while True:
                 job = StoredJob(*await self._read(owner, job_id, RESULTS_BLOB))
                 remaining_s = deadline - time.monotonic()
-                if job.summary.is_finished or remaining_s <= 0 or self._is_closing:
+                if job.record.is_finished or remaining_s <= 0 or self.is_closing:
                     return job
                 # Redis does not resend a message that a broken connection lost, hence the polling.
                 with suppress(TimeoutError):
@@ -127,9 +126,9 @@ class JobStore:
                 may_have_ended.clear()
 
     async def get_array(self, owner: str, job_id: str, output_name: str) -> Blob:
-        summary, array = await self._read(owner, job_id, array_blob(output_name))
-        if summary.status != "completed":
-            raise Conflict("no_results", f"The job's status is {summary.status}. Only a completed job has results.")
+        record, array = await self._read(owner, job_id, array_blob(output_name))
+        if record.status != "completed":
+            raise Conflict("no_results", f"The job's status is {record.status}. Only a completed job has results.")
         if array is None:
             raise NotFound(
                 "result_not_found", f"The job has no array named {output_name!r}. Each array result gives its url."
@@ -137,39 +136,38 @@ class JobStore:
         return array
 
     async def list_jobs(self, owner: str, *, limit: int, cursor: str | None, status: Status | None) -> JobPage:
-        stored = await self._call("list", owner, status or "all", cursor or "+inf", limit + 1)
-        records = [JobRecord.decode(job) for job in stored[:limit]]
-        following = str(records[-1].sequence) if len(stored) > limit else None
+        stored = await self.call("list", owner, status or "all", cursor or "+inf", limit + 1)
+        records, following = JobRecord.decode_page(stored, limit)
         return JobPage(items=[record.summary() for record in records], next=following)
 
     async def cancel(self, owner: str, job_id: str) -> None:
-        if not await self._call("cancel", owner, job_id):
+        if not await self.call("cancel", owner, job_id):
             raise no_such_job()
 
     async def delete(self, owner: str, job_id: str) -> None:
-        if not await self._call("delete", owner, job_id):
+        if not await self.call("delete", owner, job_id):
             raise no_such_job()
 
     async def live_workers(self) -> list[WorkerInfo]:
         return [
-            WorkerInfo.model_validate_json(info).model_copy(update={"pending_jobs": pending})
-            for info, pending in await self._call("list_workers")
+            describe_room(WorkerInfo.model_validate_json(info), *load)
+            for info, *load in await self.call("list_workers")
         ]
 
-    async def _read(self, owner: str, job_id: str, blob_name: str) -> tuple[JobSummary, Blob | None]:
-        found = await self._call("read", owner, job_id, blob_name)
+    async def _read(self, owner: str, job_id: str, blob_name: str) -> tuple[JobRecord, Blob | None]:
+        found = await self.call("read", owner, job_id, blob_name)
         if not found:
             raise no_such_job()
-        record, stored_manifest, first_piece = found
-        summary = JobRecord.decode(record).summary()
+        stored_record, stored_manifest, first_piece = found
+        record = JobRecord.decode(stored_record)
         if not stored_manifest:
-            return summary, None
+            return record, None
         manifest = Manifest.model_validate_json(stored_manifest)
-        return summary, Blob(manifest.size_bytes, first_piece, self._later_pieces(job_id, blob_name, manifest.pieces))
+        return record, Blob(manifest.size_bytes, first_piece, self._later_pieces(job_id, blob_name, manifest.pieces))
 
     async def _later_pieces(self, job_id: str, blob_name: str, count: int) -> AsyncIterator[bytes]:
         for number in range(1, count):
-            piece = await self._call("read_piece", job_id, blob_name, number)
+            piece = await self.call("read_piece", job_id, blob_name, number)
             if not piece:
                 raise no_such_job()
             yield piece
@@ -179,17 +177,21 @@ class JobStore:
         while True:
             await asyncio.sleep(_REAP_EVERY_S)
             try:
-                while await self._call("expire_due", _EXPIRE_AT_ONCE) == _EXPIRE_AT_ONCE:
+                while await self.call("expire_due", _EXPIRE_AT_ONCE) == _EXPIRE_AT_ONCE:
                     pass
                 reachable_since = reachable_since or time.monotonic()
                 # Leases also run out while Redis is down, so workers get one lease's time to speak up again.
-                if time.monotonic() - reachable_since > LEASE_S and (moved := await self._call("rescue_jobs")):
+                if time.monotonic() - reachable_since > LEASE_S and (moved := await self.call("rescue_jobs")):
                     log.warning("Moved %d jobs away from workers that fell silent", moved)
             except Unavailable as error:
                 if reachable_since:
                     log.warning("Redis is not available: %s", error.__cause__)
                 reachable_since = None
 
-    async def _call(self, function: str, *arguments: str | bytes | int) -> Any:
+    async def call(self, function: str, *arguments: Argument) -> Any:
         with translating_redis_errors():
             return await self._script(function)(args=arguments)
+
+
+def _digest(idempotency_key: str) -> str:
+    return hashlib.sha256(idempotency_key.encode()).hexdigest()

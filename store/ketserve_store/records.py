@@ -1,18 +1,24 @@
-"""A job as Redis holds it, and as callers see it."""
+"""Jobs and quregs as Redis holds them, and as callers see them."""
 
 import json
 from datetime import UTC, datetime
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Json
 
 from ketserve.errors import KetserveError
-from ketserve.operators import Precision
-from ketserve.results import BackendInfo, Device, JobError, JobSummary, Status, Timings
+from ketserve.operators import Method, Precision
+from ketserve.results import BackendInfo, Device, JobError, JobSummary, Qureg, Status, Timings
+from ketserve.states import StateShape
 from ketserve_store.scripts import FORMAT
 
 RESULTS_BLOB = "results"
 """The JSON text of a job's `results` field."""
+
+Task = Literal["create", "upload", "download"]
+"""A job that the service gives itself, so that a creation or a transfer takes its turn in a worker's queue."""
+Order = Literal["flat", "rows"]
+"""How a file lays a state out: by flat index or, for a density matrix only, row by row."""
 
 
 def array_blob(output_name: str) -> str:
@@ -29,13 +35,30 @@ class JobDescription(BaseModel):
     precision: Precision
     registers: dict[str, list[int]] | None
     timeout_s: float
+    method: Method = "statevector"
+
+    @property
+    def shape(self) -> StateShape:
+        return StateShape(self.num_qubits, self.method, self.precision)
 
 
 class Submission(NamedTuple):
     description: JobDescription
     request: bytes
+    qureg: str | None = None
+    quregs_read: tuple[str, ...] = ()
+    if_version: int | None = None
+
+
+class Idempotency(NamedTuple):
+    key: str
     fingerprint: str
     """Equal for two submissions only if they ask for the same job."""
+
+
+class SavedState(NamedTuple):
+    file: str
+    order: Order
 
 
 class Manifest(BaseModel):
@@ -50,35 +73,56 @@ class DeviceName(BaseModel):
     name: str
 
 
-class JobRecord(BaseModel):
-    """The fields of a job's hash that Python reads. Times are seconds since the epoch."""
+class Record(BaseModel):
+    """The fields of a hash that Python reads. Times are seconds since the epoch."""
 
     id: str
     sequence: int
-    status: Status
-    description: Json[JobDescription]
     created_at: float
-    started_at: float | None = None
-    finished_at: float | None = None
     expires_at: float | None = None
-    backend: Json[DeviceName] | None = None
-    run_s: float | None = None
-    error_code: str | None = None
-    error_detail: str = ""
 
     @classmethod
     def decode(cls, stored: bytes) -> Self:
         fields = json.loads(stored)
-        if int(fields["format"]) != FORMAT:
+        if int(fields["format"]) > FORMAT:
             raise KetserveError(
                 "unknown_format",
-                f"Job {fields['id']} is stored in format {fields['format']}, and this release reads format {FORMAT}. "
-                "Run the release that wrote it.",
+                f"{fields['id']} is stored in format {fields['format']}, and this release reads formats up to "
+                f"{FORMAT}. Run the release that wrote it.",
             )
         return cls.model_validate(fields)
 
+    @classmethod
+    def decode_page(cls, stored: list[bytes], limit: int) -> tuple[list[Self], str | None]:
+        """Up to `limit` records, and the cursor of those after them if `stored` has more."""
+        records = [cls.decode(record) for record in stored[:limit]]
+        return records, str(records[-1].sequence) if len(stored) > limit else None
+
+
+class JobRecord(Record):
+    status: Status
+    description: Json[JobDescription]
+    started_at: float | None = None
+    finished_at: float | None = None
+    backend: Json[DeviceName] | None = None
+    run_s: float | None = None
+    error_code: str | None = None
+    error_detail: str = ""
+    qureg: str | None = None
+    qureg_version: int | None = None
+    clbits: str | None = None
+    task: Task | None = None
+    file: str | None = None
+    """What an upload brings, or a completed download takes away."""
+    order: Order = "flat"
+
+    @property
+    def is_finished(self) -> bool:
+        return self.finished_at is not None
+
     def summary(self) -> JobSummary:
         described = self.description
+        simulation = described.model_dump(include={"precision", "method"})
         return JobSummary(
             id=self.id,
             name=described.name,
@@ -87,17 +131,48 @@ class JobRecord(BaseModel):
             seed=described.seed,
             num_qubits=described.num_qubits,
             registers=described.registers,
+            qureg=self.qureg,
+            qureg_version=self.qureg_version,
+            clbits=self.clbits,
             created_at=datetime.fromtimestamp(self.created_at, UTC),
             started_at=_moment(self.started_at),
             finished_at=_moment(self.finished_at),
             expires_at=_moment(self.expires_at),
-            backend=BackendInfo(**dict(self.backend), precision=described.precision) if self.backend else None,
+            backend=BackendInfo(**dict(self.backend), **simulation) if self.backend else None,
             timings=Timings(
                 queue_s=_elapsed(self.created_at, self.started_at or self.finished_at),
                 run_s=_elapsed(self.started_at, self.finished_at) if self.run_s is None else self.run_s,
             ),
             error=JobError(code=self.error_code, detail=self.error_detail) if self.error_code else None,
         )
+
+
+class QuregRecord(Record):
+    """Its state is its `base` file, if any, followed by its journal. With neither, it has none."""
+
+    num_qubits: int
+    kind: Method
+    precision: Precision
+    version: int
+    worker: str
+    memory_bytes: int
+    pending_jobs: int
+    ttl_s: float
+    folder: str
+    base: str | None = None
+    saved_order: Order | None = None
+    """Set while the base alone is the current state."""
+    journal_entries: int
+    journal_bytes: int
+    replay_s: float
+    """How long the journal's jobs took."""
+
+    @property
+    def shape(self) -> StateShape:
+        return StateShape(self.num_qubits, self.kind, self.precision)
+
+    def summary(self) -> Qureg:
+        return Qureg.model_validate(self, from_attributes=True)
 
 
 def _moment(timestamp: float | None) -> datetime | None:

@@ -2,16 +2,23 @@
 
 from functools import cache
 from importlib.resources import files
+from typing import Any
 
-FORMAT = 1
-"""The version of a stored job record. Change it when an older release could misread a newer record."""
+from redis import Redis
+
+from ketserve_store.errors import translating_redis_errors
+
+FORMAT = 2
+"""The version of stored job and qureg records. Change it when an older release could misread a newer record."""
 FINISHED_CHANNEL = "ketserve:finished"
 LEASE_S = 10
 SOCKET_TIMEOUT_S = 10
 
-_LIBRARY_FILES = ("layout", "transitions", "api", "worker")
+_LIBRARY_FILES = ("layout", "quregs", "transitions", "placement", "admission", "api", "qureg_api", "worker")
 # A full Redis refuses only what adds bulk, so that jobs can still end and be deleted.
-_REFUSED_WHEN_FULL = ("submit", "stage_piece")
+_REFUSED_WHEN_FULL = ("submit", "create_qureg", "stage_piece")
+
+Argument = str | bytes | memoryview | int
 
 
 @cache
@@ -26,3 +33,15 @@ def script_source(function: str) -> str:
             f"return {function}(unpack(ARGV, 1, math.min(#ARGV, 16)))",
         ]
     )
+
+
+class BlockingScripts:
+    """Calls the scripts by name. Safe to share between threads."""
+
+    def __init__(self, redis_url: str) -> None:
+        self.redis = Redis.from_url(redis_url, socket_timeout=SOCKET_TIMEOUT_S)
+        self._script = cache(lambda function: self.redis.register_script(script_source(function)))
+
+    def __call__(self, function: str, *arguments: Argument) -> Any:
+        with translating_redis_errors():
+            return self._script(function)(args=arguments)

@@ -1,18 +1,16 @@
-"""A worker's side of the store: its lease, and claiming and ending jobs."""
+"""A worker's side of the store: its lease, claiming and ending jobs, and its quregs' histories."""
 
+import json
 import uuid
 from collections.abc import Mapping, Sequence
-from functools import cache
-from typing import Any, NamedTuple
-
-from redis import Redis
+from typing import NamedTuple
 
 from ketserve.results import WorkerInfo
-from ketserve_store.errors import translating_redis_errors
-from ketserve_store.records import DeviceName, JobDescription, JobRecord, Manifest
-from ketserve_store.scripts import LEASE_S, SOCKET_TIMEOUT_S, script_source
+from ketserve_store.records import DeviceName, JobRecord, Manifest, QuregRecord, SavedState
+from ketserve_store.scripts import LEASE_S, BlockingScripts
 
 _PIECE_BYTES = 1 << 20
+_ENTRIES_AT_ONCE = 256
 
 BlobParts = Sequence[bytes | memoryview]
 """A blob's bytes, in parts that are stored end to end so that a large array need not be copied."""
@@ -21,10 +19,42 @@ BlobParts = Sequence[bytes | memoryview]
 class Claim(NamedTuple):
     """The right to end a job. It lapses when the job is cancelled, deleted or given to another worker."""
 
-    job_id: str
+    job: JobRecord
     token: str
-    description: JobDescription
     request: bytes
+    quregs: dict[str, QuregRecord]
+    """Every qureg that the job uses."""
+    departures: int
+    """Changes whenever a qureg leaves this worker."""
+
+    @property
+    def job_id(self) -> str:
+        return self.job.id
+
+
+class Effect(NamedTuple):
+    """What a job did to the qureg that it ran on. The default is to have only read it."""
+
+    is_change: bool = False
+    base: SavedState | None = None
+    """Takes the place of the whole history."""
+    journal_entry: bytes = b""
+    drops_history: bool = False
+    """Whether the entry starts from a state of its own."""
+    replay_s: float = 0
+    clbits: str | None = None
+
+    def to_json(self) -> str:
+        fields = self._asdict() | dict(zip(("base", "order"), self.base or (), strict=False))
+        return json.dumps({name: value for name, value in fields.items() if not isinstance(value, bytes | None)})
+
+
+_NO_EFFECT = Effect()
+
+
+class Commit(NamedTuple):
+    qureg: QuregRecord | None
+    """The qureg that the job ran on as it now stands, unless it has been deleted."""
 
 
 class StagedBlob(NamedTuple):
@@ -38,8 +68,8 @@ class WorkerStore:
 
     def __init__(self, redis_url: str, worker_id: str) -> None:
         self.worker_id = worker_id
-        self.redis = Redis.from_url(redis_url, socket_timeout=SOCKET_TIMEOUT_S)
-        self._script = cache(lambda function: self.redis.register_script(script_source(function)))
+        self._call = BlockingScripts(redis_url)
+        self.redis = self._call.redis
         self._incarnation = uuid.uuid4().hex
 
     def close(self) -> None:
@@ -66,7 +96,11 @@ class WorkerStore:
     def claim(self, job_id: str, device: DeviceName) -> Claim | None:
         token = uuid.uuid4().hex
         claimed = self._call("claim", self.worker_id, self._incarnation, job_id, token, device.model_dump_json())
-        return Claim(job_id, token, JobRecord.decode(claimed[0]).description, claimed[1]) if claimed else None
+        if not claimed:
+            return None
+        job, request, quregs, departures = claimed
+        by_id = {qureg.id: qureg for qureg in map(QuregRecord.decode, quregs)}
+        return Claim(JobRecord.decode(job), token, request, by_id, departures)
 
     def holds(self, claim: Claim) -> bool:
         return bool(self._call("holds", claim.job_id, claim.token))
@@ -88,10 +122,15 @@ class WorkerStore:
             staged.append(StagedBlob(name, Manifest(size_bytes=size, pieces=len(pieces)), b""))
         return staged
 
-    def complete(self, claim: Claim, staged: Sequence[StagedBlob], run_s: float) -> bool:
-        """False if the claim had lapsed."""
+    def complete(
+        self, claim: Claim, staged: Sequence[StagedBlob], run_s: float, effect: Effect = _NO_EFFECT
+    ) -> Commit | None:
+        """Publishes the results and the effect together. None if the claim had lapsed."""
+        version = claim.quregs[claim.job.qureg].version if claim.job.qureg else ""
+        change = version, effect.to_json(), effect.journal_entry
         blobs = (value for blob in staged for value in (blob.name, blob.manifest.model_dump_json(), blob.unsent_piece))
-        return bool(self._call("complete", claim.job_id, claim.token, f"{run_s:.6f}", *blobs))
+        quregs = self._call("complete", claim.job_id, claim.token, f"{run_s:.6f}", *change, *blobs)
+        return Commit(next(map(QuregRecord.decode, quregs), None)) if isinstance(quregs, list) else None
 
     def fail(self, claim: Claim, code: str, detail: str) -> None:
         self._call("report_failure", claim.job_id, claim.token, code, detail)
@@ -100,11 +139,27 @@ class WorkerStore:
         """Queues the job again without counting a crash against it."""
         self._call("hand_back", claim.job_id, claim.token)
 
+    def departures(self) -> int:
+        return int(self._call("departures", self.worker_id))
+
+    def list_residents(self) -> list[QuregRecord]:
+        return [QuregRecord.decode(qureg) for qureg in self._call("list_residents", self.worker_id)]
+
+    def read_journal(self, qureg_id: str, first: int) -> list[bytes]:
+        """Some entries from that one on, or none at the journal's end."""
+        return list(self._call("read_journal", qureg_id, first, _ENTRIES_AT_ONCE))
+
+    def switch_base(self, qureg: QuregRecord, base: SavedState) -> None:
+        self._call("switch_base", qureg.id, qureg.version, *base)
+
     def _write_lease(self, function: str, info: WorkerInfo, *, accepting: bool) -> bool:
         state = "accepting" if accepting else "draining"
         worker = (self.worker_id, self._incarnation, info.memory_bytes, info.device, info.model_dump_json())
         return bool(self._call(function, *worker, state, LEASE_S))
 
-    def _call(self, function: str, *arguments: str | bytes | memoryview | int) -> Any:
-        with translating_redis_errors():
-            return self._script(function)(args=arguments)
+
+def hand_over(redis_url: str, worker_ids: Sequence[str]) -> None:
+    """For a caller who knows that only these workers will run. Gives them the quregs of every other."""
+    call = BlockingScripts(redis_url)
+    with call.redis:
+        call("hand_over", *worker_ids)

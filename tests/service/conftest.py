@@ -5,7 +5,8 @@ import pytest
 import redis
 
 from ketserve_cli.redis_server import redis_program
-from tests.service.support import ScriptedWorker, eventually, open_api, worker_process
+from ketserve_store import quregs
+from tests.service.support import ScriptedWorker, SteppedWorker, eventually, open_api, worker_process
 
 
 class RedisProcess:
@@ -74,5 +75,19 @@ def api(redis_url):
 
 
 @pytest.fixture
-def scripted(redis_url):
+def scripted(redis_url, monkeypatch):
+    monkeypatch.setattr(quregs, "_CREATION_WAIT_S", 0)  # This worker may look idle for the whole test.
     return ScriptedWorker(redis_url)
+
+
+@pytest.fixture
+def stepped(redis_url, scripted):
+    return SteppedWorker(redis_url)
+
+
+@pytest.fixture
+def tidy_api(live_api):
+    """The shared service, for a test that creates quregs."""
+    yield live_api
+    for qureg in live_api.get("/v1/quregs").json()["items"]:
+        live_api.delete(f"/v1/quregs/{qureg['id']}")

@@ -6,9 +6,12 @@ import re
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 import httpx
 import numpy as np
@@ -18,8 +21,12 @@ from fastapi.testclient import TestClient
 from ketserve.results import WorkerInfo
 from ketserve_api.app import create_app
 from ketserve_api.settings import ApiSettings, ServiceLimits
+from ketserve_kernels import open_backend
 from ketserve_store.records import RESULTS_BLOB, DeviceName
 from ketserve_store.workers import WorkerStore
+from ketserve_worker.attempt import Shutdown
+from ketserve_worker.monitor import Monitor
+from ketserve_worker.runner import Runner
 
 ROOT = Path(__file__).parents[2]
 PATIENCE_S = 600
@@ -104,8 +111,14 @@ def assert_problem(response, status, code):
     return problem["detail"]
 
 
+def data_dir_of(redis_url):
+    """Each test's Redis has a directory of its own, which its API and workers share."""
+    return Path(unquote(redis_url.removeprefix("unix://"))).parent
+
+
 def open_api(redis_url, keys=(), **limits):
-    return TestClient(create_app(ApiSettings(redis_url, keys, ServiceLimits(**limits))), base_url="http://127.0.0.1")
+    settings = ApiSettings(redis_url, data_dir_of(redis_url), keys, ServiceLimits(**limits))
+    return TestClient(create_app(settings), base_url="http://127.0.0.1")
 
 
 def ketserve_command(*arguments, **variables):
@@ -130,10 +143,17 @@ def background(**settings):
 
 @contextmanager
 def worker_process(api, redis_url, *arguments, device="cpu"):
-    command = ketserve_command("worker", "--device", device, *arguments, KETSERVE_REDIS_URL=redis_url)
+    shared = {"KETSERVE_REDIS_URL": redis_url, "KETSERVE_DATA_DIR": str(data_dir_of(redis_url))}
+    command = ketserve_command("worker", "--device", device, *arguments, **shared)
     with background(**command) as process:
         eventually(lambda: api.get("/readyz").is_success, process)
         yield process
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 class Served(NamedTuple):
@@ -161,6 +181,7 @@ class ScriptedWorker:
         self.info = WorkerInfo(
             id=worker_id, device=device, name=worker_id, memory_bytes=memory_bytes, free_bytes=0, max_qubits={}
         )
+        self.device = DeviceName(device=device, name=worker_id)
         self.store.join(self.info)
 
     def queue(self):
@@ -173,7 +194,39 @@ class ScriptedWorker:
         return self.store.redis.lmove(key, f"{key}:intermediate").decode()
 
     def take(self):
-        return self.store.claim(self.pop(), DeviceName(device=self.info.device, name=self.info.name))
+        return self.store.claim(self.pop(), self.device)
 
     def complete(self, claim):
         return self.store.complete(claim, self.store.stage(claim, {RESULTS_BLOB: [b"{}"]}), 0.5)
+
+
+@cache
+def cpu_backend():
+    return open_backend("cpu")
+
+
+class SteppedWorker(ScriptedWorker):
+    """A real runner and simulator in the test's process, which work only when told to. A new one is a restart."""
+
+    def __init__(self, redis_url, worker_id="scripted", memory_bytes=1 << 30):
+        super().__init__(redis_url, worker_id, memory_bytes)
+        self.shutdown = Shutdown()
+        monitor = Monitor(self.store, self.info, self.shutdown)
+        self.runner = Runner(cpu_backend(), self.info, self.store, data_dir_of(redis_url), monitor, self.shutdown)
+
+    def step(self):
+        self.store.renew(self.info, accepting=True)
+        self.runner.run_job(self.pop())
+
+    def drain(self):
+        while self.queue():
+            self.step()
+
+    def during(self, call, *arguments, **settings):
+        """Makes a call that waits for the worker."""
+        self.store.renew(self.info, accepting=True)
+        with ThreadPoolExecutor(1) as pool:
+            answer = pool.submit(call, *arguments, **settings)
+            while not wait([answer], 0.002).done:
+                self.drain()
+            return answer.result()

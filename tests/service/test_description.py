@@ -6,10 +6,10 @@ import re
 import pytest
 
 from ketserve import __version__
-from ketserve.results import Job, JobPage, Problem, ServiceInfo
+from ketserve.results import Job, JobPage, Problem, Qureg, QuregPage, ServiceInfo
 from tests.service.support import complete, read_manual
 
-MODELS = {model.__name__: model for model in (Job, JobPage, Problem, ServiceInfo)}
+MODELS = {model.__name__: model for model in (Job, JobPage, Problem, Qureg, QuregPage, ServiceInfo)}
 
 
 @pytest.fixture(scope="module")
@@ -47,8 +47,9 @@ def test_every_answer_has_a_schema_and_an_example_that_fits_it(document):
 def test_every_field_has_a_description_and_a_type(document):
     schemas = document["components"]["schemas"]
     for name, schema in schemas.items():
-        undescribed = [field for field, found in schema["properties"].items() if not found.get("description")]
-        assert schema["description"] and not undescribed, name
+        fields = schema.get("properties", {})
+        undescribed = [field for field, found in fields.items() if not found.get("description")]
+        assert (not fields or schema["description"]) and not undescribed, name
     assert '"additionalProperties": true' not in json.dumps(schemas)
 
 

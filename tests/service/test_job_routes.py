@@ -1,12 +1,23 @@
 """Submitting, waiting, listing, cancelling and deleting, with the worker's steps chosen by the test."""
 
 import asyncio
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from ketserve_store import jobs
-from tests.service.support import BELL_JOB, assert_problem, eventually, finished, open_api, read, submit
+from tests.service.support import (
+    BELL_JOB,
+    ROOT,
+    SteppedWorker,
+    assert_problem,
+    eventually,
+    finished,
+    open_api,
+    read,
+    submit,
+)
 
 
 def listed(api, query=""):
@@ -173,7 +184,19 @@ def test_an_unknown_job(api, call):
     assert_problem(api.request(*call.format("/v1/jobs/no:such*job").split()), 404, "job_not_found")
 
 
-def test_a_record_in_another_format_is_not_misread(api, scripted, stored):
+def test_a_record_in_a_later_format_is_not_misread(api, scripted, stored):
     job_id = submit(api)
-    stored.hset(f"ketserve:job:{job_id}", "format", 2)
-    assert "format 2" in assert_problem(api.get(f"/v1/jobs/{job_id}"), 500, "unknown_format")
+    stored.hset(f"ketserve:job:{job_id}", "format", 3)
+    assert "format 3" in assert_problem(api.get(f"/v1/jobs/{job_id}"), 500, "unknown_format")
+
+
+def test_jobs_stored_in_the_first_format_still_open_and_run(api, redis_url, stored):
+    for command in (ROOT / "tests/service/fixtures/redis_format_1.jsonl").read_text().splitlines():
+        stored.execute_command(*json.loads(command))
+    SteppedWorker(redis_url, "earlier").drain()
+
+    jobs = [read(api, job_id) for job_id in listed(api)]
+    assert [job["name"] for job in jobs] == ["queued", "completed"]
+    for job in jobs:
+        assert (job["status"], job["qureg"], job["backend"]["method"]) == ("completed", None, "statevector")
+        assert job["results"]["p"]["value"] == pytest.approx([0.5, 0, 0, 0.5])

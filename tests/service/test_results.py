@@ -7,10 +7,11 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from ketserve.jobs import check_job
 from ketserve.results import Job
-from ketserve_worker.attempt import JobFailure
+from ketserve_kernels import SimulationFailure
 from ketserve_worker.bitstrings import counts_json, read_bits, samples_json
-from ketserve_worker.encoding import encode_value
+from ketserve_worker.encoding import ResultWriter
 from tests.service.support import BELL, QASM_HEADER, complete, download, gate_on_each
 
 
@@ -145,18 +146,17 @@ def test_a_body_large_enough_for_its_own_process(live_api):
 
 @pytest.mark.parametrize("value", [math.inf, complex(0, math.nan), np.array([0.5, math.nan])])
 def test_a_value_that_json_cannot_hold_fails_the_job(value):
-    with pytest.raises(JobFailure, match=r"outputs\.e"):
-        encode_value("e", value)
+    writer = ResultWriter(check_job({"circuit": BELL, "outputs": {"e": {"type": "amplitudes"}}}))
+    with pytest.raises(SimulationFailure, match=r"outputs\.e"):
+        writer.add("e", value)
 
 
-def test_bitstrings_agree_with_plain_formatting():
+@pytest.mark.parametrize("width", [36, 100])
+def test_bitstrings_agree_with_plain_formatting(width):
     rng = np.random.default_rng(1)
-    states = np.concatenate([rng.integers(1 << 36, size=20_000), np.full(1000, 1 << 35), np.full(10, 1)])
-    sources = (35, None, 0, 0, *range(7, 30))
-    expected = [
-        "".join("0" if qubit is None else str(state >> qubit & 1) for qubit in reversed(sources))
-        for state in states.tolist()
-    ]
+    shots = [int.from_bytes(rng.bytes(16)) % (1 << width) for _ in range(20_000)] + [1 << width - 1] * 1000 + [1] * 10
+    words = np.array([[shot >> low & (1 << 64) - 1 for low in range(0, width, 64)] for shot in shots], np.uint64)
+    expected = [f"{shot:0{width}b}" for shot in shots]
 
-    assert json.loads(samples_json(read_bits(states, sources))) == expected
-    assert json.loads(counts_json(states, sources)) == Counter(expected)
+    assert json.loads(samples_json(read_bits(words.view(np.int64), width))) == expected
+    assert json.loads(counts_json(words.view(np.int64), width)) == Counter(expected)

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import httpx
-import psutil
 import pytest
 
 from ketserve_cli.listening import local_url
@@ -18,18 +17,13 @@ from tests.service.support import (
     background,
     complete,
     eventually,
+    is_alive,
     ketserve_command,
     long_job,
     read,
     serving,
     start_running,
 )
-
-
-def is_alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 def refusal(*arguments, **variables):

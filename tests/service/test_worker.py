@@ -4,16 +4,11 @@ import json
 import signal
 import subprocess
 import tracemalloc
-from contextlib import nullcontext
-from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
 from ketserve_kernels import DeviceFault
-from ketserve_worker import runner
-from ketserve_worker.attempt import Shutdown
-from ketserve_worker.monitor import Monitor
+from ketserve_worker import work
 from tests.service.support import (
     BELL_JOB,
     PATIENCE_S,
@@ -101,49 +96,44 @@ def test_a_worker_runs_only_our_task_and_yields_its_id_to_a_newer_one(api, redis
         assert worker.wait(PATIENCE_S) == 1
 
 
-def run_with_broken_device(scripted, monkeypatch, error):
+def run_with_broken_device(stepped, monkeypatch, error):
     def fail(*arguments, **settings):
         raise error
 
-    run_with_register(scripted, monkeypatch, fail)
-
-
-def run_with_register(scripted, monkeypatch, open_register):
-    monkeypatch.setattr(runner, "Register", open_register)
-    shutdown = Shutdown()
-    monitor = Monitor(scripted.store, scripted.info, shutdown)
-    runner.Runner(None, scripted.info, scripted.store, monitor, shutdown).run_job(scripted.pop())
+    monkeypatch.setattr(work, "run_stateless", fail)
+    stepped.step()
 
 
 @pytest.mark.parametrize(("error", "code"), [(MemoryError(), "out_of_memory"), (KeyError("private"), "internal_error")])
-def test_an_error_in_the_simulator_fails_only_the_job(api, scripted, monkeypatch, error, code):
+def test_an_error_in_the_simulator_fails_only_the_job(api, stepped, monkeypatch, error, code):
     job_id = submit(api)
-    run_with_broken_device(scripted, monkeypatch, error)
+    run_with_broken_device(stepped, monkeypatch, error)
 
     failure = read(api, job_id)["error"]
     assert failure["code"] == code and "private" not in failure["detail"]
 
 
-def test_the_shots_behind_many_counts_are_not_all_held_at_once(api, scripted, monkeypatch):
-    shots = 200_000
+def test_the_shots_behind_many_counts_are_not_all_held_at_once(api, stepped):
+    shots, certain = 200_000, gate_on_each("x", [0], 2)
+    submit(api, {"circuit": certain})
+    stepped.step()  # Loading the simulator takes memory too.
     outputs = {f"c{extra}": {"type": "counts", "shots": shots + extra} for extra in range(100)}
-    job_id = submit(api, BELL_JOB | {"outputs": outputs})
-    register = SimpleNamespace(apply=lambda operators: None, sample=lambda count, rng: np.zeros(count, np.int64))
+    job_id = submit(api, {"circuit": certain, "outputs": outputs})
     tracemalloc.start()
     try:
-        run_with_register(scripted, monkeypatch, lambda *arguments, **settings: nullcontext(register))
+        stepped.step()
         _, peak_bytes = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
 
-    assert read(api, job_id)["results"]["c99"] == {"value": {"00": shots + 99}}
-    assert peak_bytes < 10 * shots * 8
+    assert read(api, job_id)["results"]["c99"] == {"value": {"01": shots + 99}}
+    assert peak_bytes < 20 * shots * 8
 
 
-def test_a_device_fault_ends_the_process_and_leaves_the_job_to_the_next(api, redis_url, scripted, monkeypatch):
+def test_a_device_fault_ends_the_process_and_leaves_the_job_to_the_next(api, redis_url, stepped, monkeypatch):
     job_id = submit(api)
     with pytest.raises(SystemExit) as ending:
-        run_with_broken_device(scripted, monkeypatch, DeviceFault("device_fault", "illegal address"))
+        run_with_broken_device(stepped, monkeypatch, DeviceFault("device_fault", "illegal address"))
 
     assert ending.value.code != 0
     assert ScriptedWorker(redis_url).take().job_id == job_id

@@ -2,6 +2,8 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from ketserve.errors import KetserveError
 from ketserve_store.workers import Claim
@@ -36,7 +38,7 @@ class Attempt:
     def __init__(self, claim: Claim, shutdown: Shutdown) -> None:
         self.claim = claim
         self.started = time.monotonic()
-        self.deadline = self.started + claim.description.timeout_s
+        self.deadline = self.started + claim.job.description.timeout_s
         self.lapsed_at = math.inf
         self._shutdown = shutdown
 
@@ -54,9 +56,16 @@ class Attempt:
         if now >= self._shutdown.deadline:
             raise DrainEnded
 
+    @contextmanager
+    def without_timeout(self) -> Iterator[None]:
+        """For a rebuild, which would otherwise fail every job whose limit is shorter, and so never end."""
+        remaining_s, self.deadline = self.deadline - time.monotonic(), math.inf
+        yield
+        self.deadline = time.monotonic() + remaining_s
+
     def timeout_failure(self) -> JobFailure:
         return JobFailure(
             "timeout",
-            f"The job ran for longer than its limit of {self.claim.description.timeout_s:g} s. "
+            f"The job ran for longer than its limit of {self.claim.job.description.timeout_s:g} s. "
             "Raise timeout_s, or shorten the circuit.",
         )

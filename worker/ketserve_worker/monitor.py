@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from ketserve.results import WorkerInfo
-from ketserve.sizing import job_bytes
 from ketserve_store.errors import Unavailable
 from ketserve_store.workers import WorkerStore
 from ketserve_worker.attempt import Attempt, Shutdown
@@ -60,17 +59,15 @@ class Monitor:
             if attempt and time.monotonic() > attempt.stop_due + _OVERDUE_S:
                 self._abort(attempt)
             with suppress(Unavailable):
-                self._renew_if_due(attempt)
+                self._renew_if_due()
                 if attempt and attempt.lapsed_at == math.inf and not self._store.holds(attempt.claim):
                     attempt.lapsed_at = time.monotonic()
 
-    def _renew_if_due(self, attempt: Attempt | None) -> None:
+    def _renew_if_due(self) -> None:
         accepting = not self._shutdown.is_requested()
         if time.monotonic() < self._next_renewal and accepting == self._was_accepting:
             return
-        held = job_bytes(attempt.claim.description.num_qubits, attempt.claim.description.precision) if attempt else 0
-        info = self._info.model_copy(update={"free_bytes": max(0, self._info.memory_bytes - held)})
-        if not self._store.renew(info, accepting=accepting):
+        if not self._store.renew(self._info, accepting=accepting):
             self.was_replaced = True
             self._shutdown.request(within_s=0)
         self._was_accepting, self._next_renewal = accepting, time.monotonic() + _RENEW_EVERY_S

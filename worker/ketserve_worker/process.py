@@ -6,6 +6,7 @@ import signal
 import socket
 import time
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from ketserve.errors import KetserveError
@@ -13,17 +14,23 @@ from ketserve.results import WorkerInfo
 from ketserve.sizing import AMPLITUDE_BYTES, job_bytes, max_qubits
 from ketserve_kernels import Backend, open_backend, warm_up
 from ketserve_store.delivery import deliver_jobs
+from ketserve_store.janitor import sweeping
 from ketserve_store.workers import WorkerStore
 from ketserve_worker.attempt import Shutdown
 from ketserve_worker.monitor import Monitor
-from ketserve_worker.runner import Runner, until_redis_answers
+from ketserve_worker.outages import until_redis_answers
+from ketserve_worker.runner import Runner
 
 log = logging.getLogger(__name__)
+
+_SWEEP_EVERY_S = 60
+"""The API sweeps more often, but it may be down."""
 
 
 @dataclass(frozen=True)
 class WorkerSettings:
     redis_url: str
+    data_dir: Path
     device: Literal["auto", "cpu", "cuda"]
     device_index: int
     worker_id: str | None
@@ -51,8 +58,10 @@ def run_worker(settings: WorkerSettings) -> None:
     )
 
     monitor = Monitor(store, info, shutdown)
-    with monitor.running():
-        deliver_jobs(store, Runner(backend, info, store, monitor, shutdown).run_job, shutdown.is_requested)
+    runner = Runner(backend, info, store, settings.data_dir, monitor, shutdown)
+    with monitor.running(), sweeping(settings.redis_url, settings.data_dir, _SWEEP_EVERY_S):
+        runner.tend_quregs()
+        deliver_jobs(store, runner.run_job, runner.tend_quregs, shutdown.is_requested)
     if monitor.was_replaced:
         raise KetserveError("worker_replaced", f"A newer worker took the id {info.id}. Give each its own --worker-id.")
 

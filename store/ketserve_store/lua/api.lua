@@ -1,48 +1,4 @@
--- What the API asks. Each function is one method of JobStore.
-
--- A full Redis refuses RQ's pop, so a queue that filled it would never move again.
-local MOST_USED_AT_SUBMIT = 0.9
-
-local function has_room()
-  local memory = redis.call('INFO', 'memory')
-  local used, most = tonumber(memory:match('\nused_memory:(%d+)')), tonumber(memory:match('\nmaxmemory:(%d+)'))
-  return most == 0 or used < most * MOST_USED_AT_SUBMIT
-end
-
-local function submit(fields_json, request)
-  local fields = cjson.decode(fields_json)
-  local idempotency = fields.idempotency and idempotency_key(fields.owner, fields.idempotency)
-  local first_id = idempotency and redis.call('GET', idempotency)
-  if first_id then
-    local first = load_job(first_id)
-    if first.fingerprint ~= fields.fingerprint then return {'conflict', first_id} end
-    return {'accepted', cjson.encode(first)}
-  end
-
-  local workers = known_workers()
-  local worker = choose_worker(workers, fields.memory_bytes)
-  if not worker then
-    local largest, any_accepting = 0, false
-    for _, known in ipairs(workers) do
-      largest, any_accepting = math.max(largest, known.memory_bytes), any_accepting or known.is_accepting
-    end
-    -- A worker that would fit may only be restarting.
-    if not any_accepting or largest >= tonumber(fields.memory_bytes) then return {'no_worker', false} end
-    return {'too_large', largest}
-  end
-
-  if not has_room() then return {'full', false} end
-
-  local job = {id = fields.id}
-  update(job, fields)
-  update(job, {format = FORMAT, created_at = now(), sequence = redis.call('INCR', sequence_key(job.owner))})
-  redis.call('SET', request_key(job.id), request)
-  redis.call('ZADD', index_key(job.owner, 'all'), job.sequence, job.id)
-  if idempotency then redis.call('SET', idempotency, job.id) end
-  mark_queued(job)
-  enqueue(job, worker)
-  return {'accepted', cjson.encode(job)}
-end
+-- What the API asks about jobs and workers. Each function is one method of JobStore.
 
 -- The job, and the manifest and first piece of one blob: a small result takes one round trip.
 local function read(owner, id, blob)
@@ -58,9 +14,7 @@ local function read_piece(id, blob, number)
 end
 
 local function list(owner, status, before, count)
-  local jobs = redis.call('ZRANGE', index_key(owner, status), '(' .. before, '-inf', 'BYSCORE', 'REV', 'LIMIT', 0, count)
-  for number, id in ipairs(jobs) do jobs[number] = cjson.encode(load_job(id)) end
-  return jobs
+  return load_page(index_key(owner, status), load_job, before, count)
 end
 
 local function cancel(owner, id)
@@ -78,7 +32,9 @@ end
 local function list_workers()
   local found = {}
   for _, worker in ipairs(known_workers()) do
-    if worker.is_accepting then found[#found + 1] = {worker.info, pending_count(worker.id)} end
+    if worker.is_accepting then
+      found[#found + 1] = {worker.info, pending_count(worker.id), worker.reserved_bytes, largest_need(worker)}
+    end
   end
   return found
 end
@@ -94,33 +50,21 @@ local function expire_due(count)
       remove(job)
     end
   end
-  return #ids
+  local quregs = redis.call('ZRANGE', QUREGS_DUE, '-inf', now(), 'BYSCORE', 'LIMIT', 0, count - #ids)
+  for _, id in ipairs(quregs) do retire_qureg(load_qureg(id)) end
+  return #ids + #quregs
 end
 
--- A job that no other worker fits waits, queued, for its own to come back.
+-- A job that uses a qureg, or that no other worker fits, waits queued for its own worker to come back.
 local function rescue_jobs()
   local workers, moved = known_workers(), 0
   local anywhere_to_go = choose_worker(workers, 0)
-  local function rescue_list(key)
-    for _, id in ipairs(redis.call('LRANGE', key, 0, -1)) do
-      local job = load_job(id)
-      if job.status == 'running' then record_crash(job) end
-      local target = job.status == 'queued' and choose_worker(workers, job.memory_bytes)
-      if target then
-        dequeue(job)
-        enqueue(job, target)
-        moved = moved + 1
-      end
-    end
-  end
+  local function choose(job) return not job.quregs and choose_worker(workers, job.memory_bytes) end
   for _, worker in ipairs(workers) do
     if worker.is_silent then
-      rescue_list(intermediate_key(worker.id))
-      if anywhere_to_go then rescue_list(queue_key(worker.id)) end
-      if pending_count(worker.id) == 0 then
-        redis.call('SREM', WORKERS, worker.id)
-        redis.call('DEL', worker_key(worker.id))
-      end
+      moved = moved + move_jobs(intermediate_key(worker.id), choose)
+      if anywhere_to_go then moved = moved + move_jobs(queue_key(worker.id), choose) end
+      if pending_count(worker.id) == 0 and worker.reserved_bytes == 0 then forget_worker(worker.id) end
     end
   end
   return moved

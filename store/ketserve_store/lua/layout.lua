@@ -1,8 +1,12 @@
 -- Every Redis key, and the small steps that keep them consistent. Redis runs a script as one transaction.
 -- scripts.py puts FORMAT and FINISHED_CHANNEL in front of this file.
 
-local WORKERS = 'ketserve:workers'        -- set: every worker that is live or still has jobs
+local WORKERS = 'ketserve:workers'        -- set: every worker that is live, or still has jobs or quregs
 local DUE = 'ketserve:due'                -- sorted set: when a queued job gives up, or a finished one expires
+local QUREGS_DUE = 'ketserve:quregs_due'  -- sorted set: when an idle qureg expires
+local RESERVED = 'ketserve:reserved'      -- hash: the bytes of each worker's quregs
+local FILES = 'ketserve:files'            -- hash: how many quregs and tasks hold each state file
+local FOLDER = 'ketserve:folder'          -- string: this Redis's own folder in the data directory
 
 local function job_key(id) return 'ketserve:job:' .. id end
 local function request_key(id) return 'ketserve:request:' .. id end
@@ -12,6 +16,11 @@ local function index_key(owner, status) return 'ketserve:index:' .. owner .. ':'
 local function idempotency_key(owner, digest) return 'ketserve:idempotency:' .. owner .. ':' .. digest end
 local function worker_key(worker) return 'ketserve:worker:' .. worker end
 local function lease_key(worker) return 'ketserve:lease:' .. worker end
+local function needs_key(worker) return 'ketserve:needs:' .. worker end  -- sorted set: pending jobs by their bytes
+local function qureg_key(id) return 'ketserve:qureg:' .. id end
+local function journal_key(id) return 'ketserve:journal:' .. id end
+local function qureg_index_key(owner) return 'ketserve:qureg_index:' .. owner end
+local function residents_key(worker) return 'ketserve:residents:' .. worker end  -- set: a worker's quregs
 
 -- RQ's own layout. An id stays in the intermediate list from the pop until its job ends.
 local function queue_key(worker) return 'rq:queue:' .. worker end
@@ -34,24 +43,43 @@ end
 
 local function load_job(id) return load_hash(job_key(id)) end
 
+local function load_qureg(id) return load_hash(qureg_key(id)) end
+
 local function load_owned_job(owner, id)
   local job = load_job(id)
   return job and job.owner == owner and job or nil
 end
 
+local function load_owned_qureg(owner, id)
+  local qureg = load_qureg(id)
+  return qureg and qureg.owner == owner and not qureg.is_deleted and qureg or nil
+end
+
+local function encode_each(records)
+  local encoded = {}
+  for number, record in ipairs(records) do encoded[number] = cjson.encode(record) end
+  return encoded
+end
+
+-- The records of an index, newest first, as JSON.
+local function load_page(index, load, before, count)
+  local page = redis.call('ZRANGE', index, '(' .. before, '-inf', 'BYSCORE', 'REV', 'LIMIT', 0, count)
+  for number, id in ipairs(page) do page[number] = cjson.encode(load(id)) end
+  return page
+end
+
 local function is_pending(job) return job.status == 'queued' or job.status == 'running' end
 
-local function update(job, fields)
+-- Changes a record both in Redis and in the table that was loaded from it. A field set to false is removed.
+local function write(key, record, fields)
   for name, value in pairs(fields) do
-    job[name] = value
-    redis.call('HSET', job_key(job.id), name, value)
+    record[name] = value or nil
+    if value then redis.call('HSET', key, name, value) else redis.call('HDEL', key, name) end
   end
 end
 
-local function clear(job, ...)
-  for _, name in ipairs({...}) do job[name] = nil end
-  redis.call('HDEL', job_key(job.id), ...)
-end
+local function update(job, fields) write(job_key(job.id), job, fields) end
+local function update_qureg(qureg, fields) write(qureg_key(qureg.id), qureg, fields) end
 
 local function set_status(job, status)
   if job.status then redis.call('ZREM', index_key(job.owner, job.status), job.id) end
@@ -63,6 +91,7 @@ local function enqueue(job, worker)
   update(job, {worker = worker})
   redis.call('HSET', delivery_key(job.id), 'data', '["run_job", null, [], {}]', 'origin', worker, 'status', 'queued')
   redis.call('RPUSH', queue_key(worker), job.id)
+  redis.call('ZADD', needs_key(worker), job.memory_bytes, job.id)
 end
 
 local function dequeue(job)
@@ -70,6 +99,7 @@ local function dequeue(job)
     redis.call('LREM', queue_key(job.worker), 1, job.id)
   end
   redis.call('DEL', delivery_key(job.id))
+  redis.call('ZREM', needs_key(job.worker), job.id)
 end
 
 local function pending_count(worker)

@@ -1,0 +1,1 @@
+"""Reads and writes a whole state in the forms that callers use, a piece at a time."""

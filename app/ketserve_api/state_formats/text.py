@@ -1,0 +1,98 @@
+"""QuEST's text: one `re, im` line an entry, with `#` comments and an optional `real, imag` header."""
+
+import codecs
+import io
+import re
+from bisect import bisect_left
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic_core import to_json
+
+from ketserve.problems import plural, show
+from ketserve.states import StateShape
+from ketserve_api.state_formats.entries import UnfitEntry, convert_entries, invalid_state, wrong_size
+from ketserve_store.records import Order
+
+_LONGEST_LINE = 4096
+_BYTES_AN_ENTRY = 256
+_BYTES_OF_COMMENTS = 1 << 20
+_LINES_AT_ONCE = 1 << 14
+_HEADER = re.compile(r'"?re(al)?"?\s*,\s*"?im(ag(inary)?)?"?', re.IGNORECASE)
+_BLANK = ("", ",")  # A spreadsheet saves an empty row as its separators.
+
+
+def encode_lines(entries: NDArray[Any]) -> Iterator[bytes]:
+    """The fewest digits that read back as the same doubles. JSON's printer is several times faster than Python's."""
+    for start in range(0, len(entries), _LINES_AT_ONCE):
+        numbers = entries[start : start + _LINES_AT_ONCE].view(entries.real.dtype)
+        text = np.frombuffer(to_json(numbers.tolist()), np.uint8)[1:].copy()
+        text[np.flatnonzero(text == ord(","))[1::2]] = text[-1] = ord("\n")
+        yield text.tobytes().replace(b",", b", ")
+
+
+def _parse(rows: list[str]) -> NDArray[np.complex128] | None:
+    """None unless each row is two numbers."""
+    try:
+        pairs = np.loadtxt(rows, delimiter=",", quotechar='"', comments=None, ndmin=2)
+    except ValueError:
+        return None
+    return pairs.view(np.complex128).ravel() if pairs.shape == (len(rows), 2) else None
+
+
+class TextDecoder:
+    def __init__(self, shape: StateShape) -> None:
+        self.order: Order = "flat"
+        self._shape = shape
+        self._characters = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8-sig")("replace"), True)
+        self._unfinished_line = ""
+        self._may_have_header = True
+        self._bytes = self._lines = self._entries = 0
+
+    def decode(self, data: bytes, *, is_last: bool) -> NDArray[Any]:
+        lines = self._take_lines(data, is_last)
+        values = self._read_entries(lines)
+        self._bytes += len(data)
+        self._lines += len(lines)
+        self._entries += len(values)
+        expected = 1 << self._shape.index_bits
+        if self._entries > expected or (is_last and self._entries < expected):
+            amount = f"{'' if is_last else 'at least '}{plural(self._entries, 'line')}"
+            raise wrong_size(self._shape, f"The text has {amount} of numbers")
+        if self._bytes > (most := _BYTES_OF_COMMENTS + _BYTES_AN_ENTRY * expected):
+            raise wrong_size(self._shape, f"The text has more than {most:,} bytes")
+        return values
+
+    def _take_lines(self, data: bytes, is_last: bool) -> list[str]:
+        """The lines that are now complete, without comments and outer spaces."""
+        lines = (self._unfinished_line + self._characters.decode(data, is_last)).split("\n")
+        if len(longest := max(lines, key=len)) > _LONGEST_LINE:
+            raise invalid_state(
+                f"Line {self._lines + lines.index(longest) + 1:,} has more than {_LONGEST_LINE:,} characters. "
+                "Write one entry a line, as 're, im'."
+            )
+        if not is_last:
+            self._unfinished_line = lines.pop()
+        return [line.partition("#")[0].strip() for line in lines]
+
+    def _read_entries(self, lines: list[str]) -> NDArray[Any]:
+        places = [place for place, line in enumerate(lines) if line not in _BLANK]
+        if places and self._may_have_header:
+            self._may_have_header = False
+            if _HEADER.fullmatch(lines[places[0]]):
+                del places[0]
+        if not places:
+            return np.empty(0)
+        rows = [lines[place] for place in places]
+        if (values := _parse(rows)) is None:
+            first_bad = bisect_left(range(len(rows)), True, key=lambda last: _parse(rows[: last + 1]) is None)
+            raise invalid_state(
+                f"Line {self._lines + places[first_bad] + 1:,}: {show(rows[first_bad])} is not 're, im'. Write UTF-8 "
+                "text with two numbers a line, a comma between them and '.' as the decimal mark. Comments start with #."
+            )
+        try:
+            return convert_entries(values, self._shape)
+        except UnfitEntry as unfit:
+            raise invalid_state(f"Line {self._lines + places[unfit.index] + 1:,}: {unfit}.") from None

@@ -1,0 +1,66 @@
+"""Deletes the state files that nothing holds: replaced checkpoints, finished transfers and what a crash left."""
+
+import fcntl
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ketserve_store.errors import Unavailable
+from ketserve_store.files import folder_path
+from ketserve_store.scripts import BlockingScripts
+
+log = logging.getLogger(__name__)
+
+_LOCKED_WITHIN_S = 60
+
+
+@contextmanager
+def sweeping(redis_url: str, data_dir: Path, every_s: float) -> Iterator[None]:
+    """Sweeps in a thread, because deleting a large file takes a while. Any number of processes may do so."""
+    closed = threading.Event()
+
+    def run() -> None:
+        call = BlockingScripts(redis_url)
+        with call.redis:
+            while not closed.wait(every_s):
+                try:
+                    with suppress(Unavailable, FileNotFoundError):
+                        _sweep(call, data_dir)
+                except OSError as error:
+                    log.warning("Cannot tidy the data directory: %s", error)
+
+    threading.Thread(target=run, name="janitor", daemon=True).start()
+    try:
+        yield
+    finally:
+        closed.set()
+
+
+def _sweep(call: BlockingScripts, data_dir: Path) -> None:
+    def held_names() -> set[str]:
+        return {name.decode() for name in call("held_files")}
+
+    if not (folder := call("state_folder")):
+        return
+    held = held_names()
+    paths = folder_path(data_dir, folder.decode()).iterdir()
+    # A writer unlocks its file only after Redis holds it, so Redis must be asked again after the locks are tried.
+    if abandoned := [path for path in paths if path.name not in held and _has_no_writer(path)]:
+        held = held_names()
+        for path in abandoned:
+            if path.name not in held:
+                path.unlink(missing_ok=True)
+
+
+def _has_no_writer(path: Path) -> bool:
+    with suppress(FileNotFoundError, BlockingIOError, IsADirectoryError):
+        status = path.stat()
+        if not status.st_size and time.time() - status.st_mtime < _LOCKED_WITHIN_S:
+            return False  # Its writer may not have locked it yet.
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            return True
+    return False
