@@ -1,7 +1,6 @@
 """How the checks of a request say what is wrong, and where."""
 
 import reprlib
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -98,7 +97,7 @@ class Budget:
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
-        self._spent: Counter[str] = Counter()
+        self._spent: dict[str, int] = dict.fromkeys(_COUNTED, 0)
 
     def spend(self, name: str, amount: int) -> None:
         self._spent[name] = total = self._spent[name] + amount
