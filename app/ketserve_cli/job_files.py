@@ -2,20 +2,31 @@
 
 import codecs
 import json
+import re
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import click
+
+_QSIM_OPENING = re.compile(rb"(?:\s|#[^\r\n]*+)*+[0-9]")
+"""The number of qubits, after any comments. No OpenQASM program or job starts with a digit."""
 
 
 class Posting(NamedTuple):
     body: bytes
     media_type: str
     query: dict[str, int]
+    outputs: Mapping[str, Any] = {}
+    """Those that the job asks for, if it has any of its own."""
 
 
 def read_job_file(content: bytes, shots: int | None, seed: int | None) -> Posting:
     """Checks nothing: the service's messages say best what is wrong with a file."""
-    if not content.removeprefix(codecs.BOM_UTF8).lstrip().startswith((b"{", b"[")):
+    text = content.removeprefix(codecs.BOM_UTF8)
+    if _QSIM_OPENING.match(text):
+        # Bytes that are not UTF-8 do no harm in a comment, and anywhere else the service names their line.
+        return _post_job({"circuit": {"qsim": text.decode(errors="replace")}}, shots, seed)
+    if not text.lstrip().startswith((b"{", b"[")):
         query = {name: value for name, value in {"shots": shots, "seed": seed}.items() if value is not None}
         return Posting(content, "application/qasm", query)
     try:
@@ -24,12 +35,15 @@ def read_job_file(content: bytes, shots: int | None, seed: int | None) -> Postin
         parsed = None
     if not isinstance(parsed, dict):
         return Posting(content, "application/json", {})
-    job = parsed if parsed.keys() & {"circuit", "outputs"} else {"circuit": parsed}
+    return _post_job(parsed if parsed.keys() & {"circuit", "outputs", "qureg"} else {"circuit": parsed}, shots, seed)
+
+
+def _post_job(job: dict[str, Any], shots: int | None, seed: int | None) -> Posting:
     if seed is not None:
         job["seed"] = seed
     if shots is not None:
         _set_shots(job.setdefault("outputs", {"counts": {"type": "counts"}}), shots)
-    return Posting(json.dumps(job, separators=(",", ":")).encode(), "application/json", {})
+    return Posting(json.dumps(job, separators=(",", ":")).encode(), "application/json", {}, job.get("outputs", {}))
 
 
 def _set_shots(outputs: Any, shots: int) -> None:

@@ -131,8 +131,8 @@ def run(
 ) -> None:
     """Run one file and show its result.
 
-    FILE holds a job or a circuit as JSON, or OpenQASM; '-' reads standard input. If the service asks for a key, set
-    KETSERVE_API_KEY.
+    FILE holds a job or a circuit as JSON, OpenQASM or qsim's text; '-' reads standard input. If the service asks for
+    a key, set KETSERVE_API_KEY.
     """
     from ketserve.results import Job
     from ketserve_cli import running
@@ -149,6 +149,6 @@ def run(
     if as_json:
         click.echo(answer)
     elif job.status == "completed":
-        click.echo(describe_job(job))
+        click.echo(describe_job(job, posting.outputs))
     if job.status != "completed":
         raise click.ClickException(job.error.detail if job.error else "The job was cancelled.")

@@ -74,8 +74,9 @@ def test_the_examples_give_their_known_answers(run):
         {"circuit": gate_on_each("x", [1], 2), "seed": 1, "outputs": {"counts": {"type": "counts", "shots": 5}}},
         "\ufeff" + json.dumps({"circuit": gate_on_each("x", [1], 2)}),
         '\ufeffOPENQASM 2.0;\r\ninclude "qelib1.inc";\r\nqreg q[2];\r\nx q[1];',
+        "\ufeff# One flip\r\n\r\n2\r\n0\tx 1",
     ],
-    ids=["circuit", "job", "job with a BOM", "QASM"],
+    ids=["circuit", "job", "job with a BOM", "QASM", "qsim"],
 )
 def test_shots_and_seed_apply_to_every_kind_of_file(run, source):
     job = json.loads(run(source, "--shots", 30, "--seed", 4, "--json").stdout)
@@ -102,16 +103,59 @@ def test_every_kind_of_result_is_shown_and_arrays_are_saved(run, tmp_path):
     assert np.load(tmp_path / "all.npy")[1] == 1j
 
 
+def test_results_of_a_density_matrix_are_shown(run):
+    circuit = {"num_qubits": 3, "ops": [{"op": "bit_flip", "qubits": [0], "params": [0.25]}]}
+    outputs = {
+        "small": {"type": "density_matrix", "qubits": [0]},
+        "whole": {"type": "density_matrix"},
+        "entry": {"type": "density_matrix", "indices": [[1, 1]]},
+        "top": {"type": "most_likely"},
+        "purity": {"type": "purity"},
+    }
+    shown = run({"circuit": circuit, "outputs": outputs}).stdout
+
+    assert shown.startswith("Ran 3 qubits as a density matrix in")
+    assert "small\n   0.750000+0.000000j   0.000000+0.000000j\n   0.000000+0.000000j   0.250000+0.000000j\n" in shown
+    assert f"  [1, 1]  0.250000+0.000000j  {'#' * 13}\n  and 62 more" in shown
+    assert "entry\n  [1, 1]  0.250000+0.000000j  #" in shown
+    assert "top\n  000  0.750000  #" in shown and shown.endswith("purity\n  0.625\n")
+
+
+def test_records_are_shown_one_by_one(run):
+    z = {"type": "expectation", "observable": [{"pauli": "Z0"}]}
+    outputs = {"z": z, "pair": z | {"complex": True}, "p": {"type": "probabilities"}, "counts": {"type": "counts"}}
+    twice = {
+        "op": "repeat",
+        "count": 2,
+        "ops": [{"op": "x", "qubits": [0]}, {"op": "record", "outputs": list(outputs)}],
+    }
+    never = {"op": "repeat", "count": 0, "ops": [{"op": "record", "outputs": ["none"]}]}
+    shown = run({"circuit": {"num_qubits": 1, "ops": [twice, never]}, "outputs": outputs | {"none": z}}).stdout
+
+    assert "z\n  record 0: -1\n  record 1: 1\n" in shown and "pair\n  record 0: -1+0j\n" in shown
+    assert "p\n  record 0:\n    [0]  0.000000\n    [1]  1.000000  #" in shown
+    assert "  record 1: 0  1,024  #" in shown and shown.endswith("none\n  never recorded\n")
+
+
+def test_a_job_on_a_qureg_shows_what_it_measured(run, service):
+    qureg = service.post("/v1/quregs", json={"num_qubits": 2}).json()["id"]
+    ops = [{"op": "x", "qubits": [0]}, {"op": "measure", "qubits": [0, 1]}]
+    assert run({"qureg": qureg, "circuit": {"ops": ops}}).stdout.endswith(f"{qureg} is at version 1\nMeasured 01\n")
+    overlap = {"type": "inner_product", "qureg": qureg}
+    assert run({"qureg": qureg, "outputs": {"overlap": overlap}}).stdout.endswith("overlap\n  1+0j\n")
+
+
 @pytest.mark.parametrize(
     ("source", "arguments", "status", "message"),
     [
         ('{"circuit": ', [], 1, "not valid JSON"),
         ("OPENQASM 2.0;\nqreg q[1];\nfoo q;", [], 1, "line 3"),
+        ("2\n0 h 0\n1 foo 1", [], 1, "line 3"),
         (BELL_JOB, ["--shots", 5], 2, "--shots needs"),
         (long_job(timeout_s=0.01), [], 1, "timeout_s"),
         (BELL_JOB, ["--save-dir", EXAMPLES / "bell.json" / "arrays"], 1, "Cannot write"),
     ],
-    ids=["JSON", "QASM", "usage", "failed job", "save"],
+    ids=["JSON", "QASM", "qsim", "usage", "failed job", "save"],
 )
 def test_errors_go_to_standard_error_with_an_exit_status(run, source, arguments, status, message):
     ended = run(source, *arguments)
