@@ -12,6 +12,7 @@ from tests.random_circuits import (
     random_channel,
     random_density_matrix,
     random_noisy_ops,
+    random_ops,
     random_qubits,
     random_state,
 )
@@ -67,6 +68,13 @@ def test_pairs_depolarise_wherever_their_bits_are_held(engine):
         first, second, third = rng.permutation(8)[:3]
         ops += [gate("cx", first, second), gate("depolarize", first, second, params=[0.02]), gate("sx", third)]
     assert_matches_reference(engine, 8, scramble(rng, 8) + ops)
+
+
+def test_phases_wait_across_depolarising_only_where_they_commute(engine):
+    rng, ops = np.random.default_rng(10), []
+    for op in random_ops(rng, 4, 80, ["rz", "rzz", "cp", "fsim", "u", "iswap", "cy", "ccz"]):
+        ops += [op, gate("depolarize", *rng.permutation(4)[:2], params=[0.01])]
+    assert_matches_reference(engine, 4, scramble(rng, 4) + ops)
 
 
 def test_strong_noise_does_not_overflow_the_deferred_scale(engine):

@@ -26,6 +26,7 @@ from ketserve_kernels.stage import (
     AVERAGE,
     EXCHANGE,
     FLIP,
+    INSTRUCTION,
     LOOKUP,
     MATRIX_1,
     MOST_TERMS,
@@ -152,7 +153,7 @@ def _put_pair_gate(launch: Record, instruction: Record, operands: Records, tile_
             for register in range(2):
                 other = max(first, second) if register else min(first, second)
                 held[register], held[other] = held[other], held[register]
-            slots.transpose(launch, layout)
+            slots.transpose(launch, layout, np.empty(0, INSTRUCTION))
         begin(launch, OPCODES.matrix_2_where, 0)
         _put_controls(launch, instruction, 0)
     for entry in range(len(operands)):
@@ -208,6 +209,18 @@ def _put_instruction(launch: Record, instruction: Record, operands: Records, til
 
 
 @jit_helper
+def _leading_plain_flips(instructions: Records, operands: Records) -> Records:
+    """Those at the start of a round that have one control, which is held, and no phase."""
+    for index in range(len(instructions)):
+        flip = instructions[index]
+        is_plain = flip.kind == FLIP and flip.stop == flip.start + 1 and operands[flip.start].factor == 1
+        has_held_control = count_bits(flip.controls) == 1 and flip.values & flip.held != 0
+        if not (is_plain and has_held_control and flip.held == instructions[0].held):
+            return instructions[:index]
+    return instructions
+
+
+@jit_helper
 def _begin_stage(launch: Record, stage: Stage, low_bits: int) -> None:
     """Loads straight into the first round's registers, unless it holds bits that coalescing needs in lanes."""
     for bit in range(len(launch.slots)):
@@ -238,8 +251,8 @@ def _encode(launches: Records, stage: Stage, low_bits: int, start: int, destinat
     else:
         _begin_stage(launch, stage, low_bits)
 
-    wide_rows = 0
-    for index in range(start, len(instructions)):
+    wide_rows, index = 0, start
+    while index < len(instructions):
         is_full = launch.num_cells + SPARE_CELLS > PROGRAM_CELLS or launch.num_constants + 16 > PROGRAM_CONSTANTS
         if is_full or wide_rows >= MOST_WIDE_ROWS:
             return index
@@ -247,14 +260,20 @@ def _encode(launches: Records, stage: Stage, low_bits: int, start: int, destinat
         operands = stage.operands[instruction.start : instruction.stop]
         too_wide_to_hold = instruction.kind == WIDE and len(operands) > launch.held_bits
         if instruction.held != slots.held_now(launch) and not too_wide_to_hold:
-            slots.transpose(launch, slots.layout_for(launch, tile, instruction.held, stage.keep, instructions[index:]))
+            flips = _leading_plain_flips(instructions[index:], stage.operands)
+            layout = slots.layout_for(launch, tile, instruction.held, stage.keep, instructions[index:])
+            slots.transpose(launch, layout, flips)
+            if len(flips):
+                index += len(flips)
+                continue
+        index += 1
         _put_instruction(launch, instruction, operands, tile)
         if instruction.kind == WIDE:
             wide_rows += 1 << len(operands)
 
     if slots.bits_in_slots(launch, 0, low_bits) & ~stage.keep:
         held = slots.top_bits(tile & ~fill_up(0, low_bits, stage.keep), launch.held_bits)
-        slots.transpose(launch, slots.layout_for(launch, tile, held, stage.keep, instructions[:0]))
+        slots.transpose(launch, slots.layout_for(launch, tile, held, stage.keep, instructions[:0]), instructions[:0])
     for slot in range(len(addresses)):
         destinations[launch.layout[slot]] = addresses[slot]
     return len(instructions)

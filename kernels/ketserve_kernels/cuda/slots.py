@@ -92,9 +92,12 @@ def put_columns(launch: Record, columns: Integers) -> None:
 
 
 @jit_helper
-def transpose(launch: Record, layout: Integers) -> None:
-    """The lanes that share a 128-byte access must differ in its banks. They do so for the readers by construction,
-    and each writing lane that is not also a reading lane borrows the bank bit of one that is not a writing lane."""
+def transpose(launch: Record, layout: Integers, flips: Records) -> None:
+    """`flips` are X gates that follow it, each with one held control. They only change where a register is read from.
+
+    The lanes that share a 128-byte access must differ in its banks. They do so for the readers by construction,
+    and each writing lane that is not also a reading lane borrows the bank bit of one that is not a writing lane.
+    """
     columns, bank_bits = shared_columns(launch, layout), 4 if launch.is_single else 3
     writers, readers = bits_in_slots(launch, 0, bank_bits), 0
     for slot in range(bank_bits):
@@ -106,6 +109,8 @@ def transpose(launch: Record, layout: Integers) -> None:
     begin(launch, OPCODES.transpose, 0)
     put_columns(launch, columns)
     adopt(launch, layout)
+    for index in range(len(flips)):
+        columns[lowest_bit(flips[index].controls)] ^= columns[flips[index].first]
     put_columns(launch, columns)
 
 

@@ -10,7 +10,7 @@ from ketserve.values import Integers
 from ketserve_kernels.bits import fill_up, move_bits
 from ketserve_kernels.jit import Record, Records, jit, jit_helper
 from ketserve_kernels.planner.search import NUMBER, Quota, choose, take
-from ketserve_kernels.planner.structure import is_zero
+from ketserve_kernels.planner.structure import ROTATION_TOLERANCE, is_zero
 from ketserve_kernels.planner.tiles import LOOKAHEAD, beam_for
 from ketserve_kernels.stage import (
     AVERAGE,
@@ -152,6 +152,29 @@ def _absorb_phases(writer: Record, step: Record) -> None:
 
 
 @jit_helper
+def _flush_for_average(writer: Record, step: Record) -> None:
+    """The phases within its wires can go on waiting if their product is the same on the four entries that it mixes."""
+    first, second = 1 << step.targets[0] | 1 << step.targets[2], 1 << step.targets[1] | 1 << step.targets[3]
+    products, inner = np.ones(4, np.complex128), np.empty(MOST_WAITING, OPERAND)
+    count = 0
+    for index in range(writer.num_waiting - 1, -1, -1):
+        phase = writer.waiting[index]
+        if not phase.mask & ~step.moved:
+            for entry in range(4):
+                if (first * (entry & 1) | second * (entry >> 1)) & phase.mask == phase.value:
+                    products[entry] *= phase.factor
+            inner[count] = phase
+            count += 1
+            _remove_waiting(writer, index)
+    _flush(writer, step.moved, 0)
+    for index in range(count):
+        _defer(writer, inner[index].mask, inner[index].value, inner[index].factor)
+    for entry in range(1, 4):
+        if abs(products[entry] - products[0]) > ROTATION_TOLERANCE * abs(products[0]):
+            _flush(writer, step.moved, 0)
+
+
+@jit_helper
 def _write_step(writer: Record, step: Record) -> None:
     kind, moved, numbers = step.kind, step.moved, step.numbers
     if kind == PHASE:
@@ -164,7 +187,10 @@ def _write_step(writer: Record, step: Record) -> None:
     elif kind == EXCHANGE or (kind == MATRIX_2 and not step.controls):
         _absorb_phases(writer, step)
     has_terms = kind in (ROTATE, FLIP)
-    _flush(writer, moved, moved if has_terms else 0)
+    if kind == AVERAGE:
+        _flush_for_average(writer, step)
+    else:
+        _flush(writer, moved, moved if has_terms else 0)
 
     instruction = _begin(writer, kind, step.controls, step.values)
     instruction.table = step.table
