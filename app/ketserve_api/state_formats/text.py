@@ -20,8 +20,9 @@ _LONGEST_LINE = 4096
 _BYTES_AN_ENTRY = 256
 _BYTES_OF_COMMENTS = 1 << 20
 _LINES_AT_ONCE = 1 << 14
-_HEADER = re.compile(r'"?re(al)?"?\s*,\s*"?im(ag(inary)?)?"?', re.IGNORECASE)
-_BLANK = ("", ",")  # A spreadsheet saves an empty row as its separators.
+_HEADER = re.compile(r'["\s]*re(al)?["\s,;]+im(ag(inary)?)?["\s]*', re.IGNORECASE)
+_PADDING = " \t,;"
+"""Spreadsheets end short and empty rows with separators."""
 
 
 def encode_lines(entries: NDArray[Any]) -> Iterator[bytes]:
@@ -33,10 +34,10 @@ def encode_lines(entries: NDArray[Any]) -> Iterator[bytes]:
         yield text.tobytes().replace(b",", b", ")
 
 
-def _parse(rows: list[str]) -> NDArray[np.complex128] | None:
+def _parse(rows: list[str], separator: str | None) -> NDArray[np.complex128] | None:
     """None unless each row is two numbers."""
     try:
-        pairs = np.loadtxt(rows, delimiter=",", quotechar='"', comments=None, ndmin=2)
+        pairs = np.loadtxt(rows, delimiter=separator, quotechar='"', comments=None, ndmin=2)
     except ValueError:
         return None
     return pairs.view(np.complex128).ravel() if pairs.shape == (len(rows), 2) else None
@@ -48,7 +49,8 @@ class TextDecoder:
         self._shape = shape
         self._characters = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8-sig")("replace"), True)
         self._unfinished_line = ""
-        self._may_have_header = True
+        self._has_begun = False
+        self._separator: str | None = None
         self._bytes = self._lines = self._entries = 0
 
     def decode(self, data: bytes, *, is_last: bool) -> NDArray[Any]:
@@ -66,7 +68,7 @@ class TextDecoder:
         return values
 
     def _take_lines(self, data: bytes, is_last: bool) -> list[str]:
-        """The lines that are now complete, without comments and outer spaces."""
+        """The lines that are now complete, without comments and padding."""
         lines = (self._unfinished_line + self._characters.decode(data, is_last)).split("\n")
         if len(longest := max(lines, key=len)) > _LONGEST_LINE:
             raise invalid_state(
@@ -75,19 +77,22 @@ class TextDecoder:
             )
         if not is_last:
             self._unfinished_line = lines.pop()
-        return [line.partition("#")[0].strip() for line in lines]
+        return [line.partition("#")[0].strip().rstrip(_PADDING) for line in lines]
 
     def _read_entries(self, lines: list[str]) -> NDArray[Any]:
-        places = [place for place, line in enumerate(lines) if line not in _BLANK]
-        if places and self._may_have_header:
-            self._may_have_header = False
-            if _HEADER.fullmatch(lines[places[0]]):
+        places = [place for place, line in enumerate(lines) if line]
+        if places and not self._has_begun:
+            self._has_begun, first = True, lines[places[0]]
+            self._separator = next((mark for mark in ";," if mark in first), None)
+            if _HEADER.fullmatch(first):
                 del places[0]
         if not places:
             return np.empty(0)
         rows = [lines[place] for place in places]
-        if (values := _parse(rows)) is None:
-            first_bad = bisect_left(range(len(rows)), True, key=lambda last: _parse(rows[: last + 1]) is None)
+        if (values := _parse(rows, self._separator)) is None:
+            first_bad = bisect_left(
+                range(len(rows)), True, key=lambda last: _parse(rows[: last + 1], self._separator) is None
+            )
             raise invalid_state(
                 f"Line {self._lines + places[first_bad] + 1:,}: {show(rows[first_bad])} is not 're, im'. Write UTF-8 "
                 "text with two numbers a line, a comma between them and '.' as the decimal mark. Comments start with #."
