@@ -1,5 +1,6 @@
 """Streams a qureg's whole state between a caller and a file in the data directory."""
 
+import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import closing, suppress
 from functools import partial
@@ -17,13 +18,14 @@ from ketserve_api.media_types import CSV_TYPE, NPY_TYPE, VERSION_HEADER, choose_
 from ketserve_api.state_formats.entries import Decoder
 from ketserve_api.state_formats.npy import NpyDecoder, c_order, encode_header
 from ketserve_api.state_formats.text import TextDecoder, encode_lines
-from ketserve_store.errors import QuregLost
+from ketserve_store.errors import QuregLost, Unavailable
 from ketserve_store.files import StateReader, StateWriter, entry_type
 from ketserve_store.quregs import Transfer
 from ketserve_store.records import QuregRecord
 
 _FORMATS = {NPY_TYPE: "a .npy file", CSV_TYPE: "'re, im' lines"}
 _BATCH_BYTES = 1 << 20
+_KEEP_EVERY_S = 2
 
 
 async def receive_state(request: Request, caller: Caller, qureg: QuregRecord, if_version: int | None) -> Response:
@@ -41,7 +43,7 @@ async def receive_state(request: Request, caller: Caller, qureg: QuregRecord, if
         def store(chunks: list[bytes], is_last: bool) -> None:
             writer.write(decoder.decode(b"".join(chunks), is_last=is_last))
 
-        async for chunks in _batches(request):
+        async for chunks in _batches(_keeping_alive(request.stream(), caller, qureg)):
             await run_sync(store, chunks, False)
         await run_sync(store, [], True)
         saved = await run_sync(writer.seal, decoder.order)
@@ -52,10 +54,21 @@ async def receive_state(request: Request, caller: Caller, qureg: QuregRecord, if
         await run_sync(writer.close)
 
 
-async def _batches(request: Request) -> AsyncIterator[list[bytes]]:
+async def _keeping_alive(body: AsyncIterator[bytes], caller: Caller, qureg: QuregRecord) -> AsyncIterator[bytes]:
+    """A qureg does not expire while its upload makes progress, and an upload ends early if its qureg is deleted."""
+    due = 0.0
+    async for chunk in body:
+        if time.monotonic() >= due:
+            with suppress(Unavailable):
+                await caller.quregs.keep(caller.owner, qureg.id)
+            due = time.monotonic() + min(qureg.ttl_s / 4, _KEEP_EVERY_S)
+        yield chunk
+
+
+async def _batches(body: AsyncIterator[bytes]) -> AsyncIterator[list[bytes]]:
     """Large enough to be worth a thread's while, but small at first, so that a bad header is refused at once."""
     chunks, received, sent = [], 0, 0
-    async for chunk in request.stream():
+    async for chunk in body:
         chunks.append(chunk)
         received += len(chunk)
         if received - sent > min(sent, _BATCH_BYTES):

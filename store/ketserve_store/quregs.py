@@ -98,6 +98,11 @@ class QuregStore:
         if not await self._call("delete_qureg", owner, qureg_id):
             raise no_such_qureg(qureg_id)
 
+    async def keep(self, owner: str, qureg_id: str) -> None:
+        """Starts the qureg's `ttl_s` again."""
+        if not await self._call("keep_qureg", owner, qureg_id):
+            raise no_such_qureg(qureg_id)
+
     @asynccontextmanager
     async def transferring(
         self, owner: str, qureg: QuregRecord, transfer: Transfer, has_caller_left: Callable[[], Awaitable[bool]]

@@ -110,8 +110,9 @@ def test_a_caller_who_hangs_up_leaves_nothing_behind(tmp_path):
         with start_upload(api, qureg, npy_bytes(np.ones(1 << 10)), 128) as wrong:
             assert b" 422 " in wrong.recv(100)
 
+        expiry = describe(api, qureg)["expires_at"]
         with start_upload(api, qureg, body, len(body) // 2):
-            eventually(state_files)
+            eventually(lambda: state_files() and describe(api, qureg)["expires_at"] > expiry)
         eventually(lambda: not state_files())
 
         blocker = start_running(api, long_job(20))

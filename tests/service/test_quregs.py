@@ -117,6 +117,14 @@ def test_copies_comparisons_and_stateless_readers(api):
     assert complete(api, job_on(projector, gate("x", 0)))["backend"]["method"] == "density_matrix"
 
 
+def test_bodies_large_enough_for_a_process_of_their_own_can_name_quregs(api):
+    first, second = random_state(1 << 16), random_state(1 << 16, seed=1)
+    qureg = create(api, 16, near=create(api), initial_state={"type": "amplitudes", "values": as_pairs(first)})
+    assert_close(state_of(api, qureg), first)
+    complete(api, job_on(qureg, initial_state={"type": "amplitudes", "values": as_pairs(second)}))
+    assert_close(state_of(api, qureg), second)
+
+
 def test_mismatched_quregs_are_refused(api):
     small, large = create(api), create(api, 3)
     for request in (job_on(small, combine(1, large, 1)), job_on(small, initial_state=copy_of(large))):

@@ -5,10 +5,13 @@ import signal
 import subprocess
 import tracemalloc
 
+import numpy as np
 import pytest
 
 from ketserve_kernels import DeviceFault
 from ketserve_worker import work
+from tests.reference import simulate
+from tests.service.qureg_support import assert_close, copy_of, create, gate, job_on, random_state, state_of, upload
 from tests.service.support import (
     BELL_JOB,
     PATIENCE_S,
@@ -69,7 +72,8 @@ def test_a_signal_sends_a_long_job_back_to_the_queue(api, redis_url, stop):
 
 def test_a_worker_outlives_redis_dying_and_filling_up(api, redis_server, stored):
     with worker_process(api, redis_server.url) as worker:
-        done = complete(api, BELL_JOB)
+        qureg = create(api)
+        done = complete(api, job_on(qureg, gate("x", 1)))
         interrupted = start_running(api, long_job(timeout_s=1))
         redis_server.kill()
         with pytest.raises(subprocess.TimeoutExpired):
@@ -77,6 +81,7 @@ def test_a_worker_outlives_redis_dying_and_filling_up(api, redis_server, stored)
         redis_server.start()
         assert read(api, done["id"]) == done
         assert finished(api, interrupted)["error"]["code"] == "timeout"
+        assert state_of(api, qureg).tolist() == [0, 0, 1, 0]
 
         stored.config_set("maxmemory", stored.info("memory")["used_memory"] + (6 << 20))
         large = {"circuit": gate_on_each("h", [0], 20), "outputs": {"a": {"type": "amplitudes"}}}
@@ -173,3 +178,22 @@ def test_a_job_running_on_a_gpu_is_stopped(gpu_api):
     assert gpu_api.get(f"/v1/jobs/{job_id}?wait=2").json()["status"] == "running"
     assert gpu_api.post(f"/v1/jobs/{job_id}/cancel").json()["status"] == "cancelled"
     assert_free_for_the_next_job(gpu_api)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_quregs_move_from_a_device_to_the_cpu_with_their_workers_id(api, redis_url, device):
+    state, ops = random_state(1 << 22), [gate("h", 21), gate("cx", 21, 0)]
+    with worker_process(api, redis_url, "--worker-id", "kept", device=device) as worker:
+        vector = create(api, 22)
+        upload(api, vector, state)
+        complete(api, job_on(vector, *ops, num_qubits=22))
+        copy, matrix = create(api, 22, initial_state=copy_of(vector)), create(api, 11, kind="density_matrix")
+        upload(api, matrix, state.reshape(2048, 2048))
+        complete(api, job_on(matrix, gate("x", 10), num_qubits=11))
+        worker.terminate()
+        assert worker.wait(PATIENCE_S) == 0
+
+    with worker_process(api, redis_url, "--worker-id", "kept"):
+        for qureg in (vector, copy):
+            assert_close(state_of(api, qureg), simulate(22, ops, state))
+        assert_close(state_of(api, matrix), np.roll(state.reshape(2048, 2048), (1024, 1024), (0, 1)))

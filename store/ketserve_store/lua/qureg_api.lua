@@ -20,6 +20,12 @@ local function delete_qureg(owner, id)
   return qureg ~= nil
 end
 
+local function keep_qureg(owner, id)
+  local qureg = load_owned_qureg(owner, id)
+  if qureg and qureg.expires_at then restart_ttl(qureg) end
+  return qureg ~= nil
+end
+
 -- The next download then goes to the worker, whose buffer may still be sound.
 local function doubt_base(id, file)
   local qureg = load_qureg(id)

@@ -77,12 +77,15 @@ local function destroy_qureg(qureg)
   redis.call('UNLINK', qureg_key(qureg.id), journal_key(qureg.id))
 end
 
+local function restart_ttl(qureg)
+  update_qureg(qureg, {expires_at = now(qureg.ttl_s)})
+  redis.call('ZADD', QUREGS_DUE, qureg.expires_at, qureg.id)
+end
+
 local function release_qureg(qureg)
   update_qureg(qureg, {pending_jobs = qureg.pending_jobs - 1})
   if qureg.pending_jobs > 0 then return end
-  if qureg.is_deleted then return destroy_qureg(qureg) end
-  update_qureg(qureg, {expires_at = now(qureg.ttl_s)})
-  redis.call('ZADD', QUREGS_DUE, qureg.expires_at, qureg.id)
+  if qureg.is_deleted then destroy_qureg(qureg) else restart_ttl(qureg) end
 end
 
 -- Callers lose the qureg at once. Work that was accepted before still runs, and the last of it frees the memory.
