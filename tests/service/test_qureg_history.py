@@ -1,5 +1,6 @@
 """Journals, checkpoints and rebuilds, with the worker's steps and the disk's faults chosen by the test."""
 
+import errno
 import os
 import shutil
 import time
@@ -231,6 +232,21 @@ def test_a_full_disk_changes_nothing(api, redis_url, stepped, monkeypatch):
     assert (state_files(redis_url), len(api.get("/v1/quregs").json()["items"])) == ([], 3)
     assert (probabilities(api, stepped, qureg), describe(api, qureg)["version"]) == ([0, 1, 0, 0], 1)
     assert "copy" in run(api, stepped, job_on(queued_copy, gate("x", 0)))["error"]["detail"]
+
+
+@pytest.mark.parametrize(
+    ("number", "status", "code"), [(errno.ENOSPC, 503, "disk_full"), (errno.EROFS, 500, "bad_data_dir")]
+)
+def test_a_write_that_the_disk_refuses_leaves_no_file(api, redis_url, stepped, monkeypatch, number, status, code):
+    def refuse(*arguments):
+        raise OSError(number, os.strerror(number))
+
+    qureg = create(api)
+    stepped.during(upload, api, qureg, np.ones(4))
+    before = state_files(redis_url)
+    monkeypatch.setattr(os, "fsync", refuse)
+    assert_problem(put(api, qureg, npy_bytes(np.zeros(4))), status, code)
+    assert (state_files(redis_url), state_of(api, qureg).tolist()) == (before, [1] * 4)
 
 
 def test_a_worker_with_another_data_directory_says_so(api, stepped, tmp_path):
