@@ -137,8 +137,8 @@ class State(Protocol):
 
     def sum_squares(self, reduction: Reduction) -> Reals: ...
 
-    def pick(self, draws: Draws) -> Integers:
-        """The address of each draw, which never has amplitude zero."""
+    def pick(self, addresses: AddressMap, draws: Draws) -> Integers:
+        """The number of each draw, whose amplitude is never zero. A chunk is a range of numbers."""
 
     def sum_paulis(self, size_bits: int, groups: PauliGroups) -> float: ...
 

@@ -76,10 +76,15 @@ class Register:
         part[...] = awake.reshape(part.shape)
         return result.ravel()
 
-    def sample(self, shots: int, rng: np.random.Generator) -> Integers:
-        """Independent draws of a basis state."""
+    def sample(self, shots: int, rng: np.random.Generator, ignores_layout: bool = False) -> Integers:
+        """Independent draws of a basis state. Making them the same in any layout is slower."""
+        if ignores_layout:
+            self.materialise()
+            bits = self.layout.address_bits()[: max(self.num_qubits, LEAST_READ_BITS)]
+            return chances.sample(self.state, self.layout.size_bits, bits, shots, rng)
         self.grow(LEAST_READ_BITS)
-        return self.indices_at(chances.sample(self.state, self.layout.size_bits, shots, rng))
+        size_bits = self.layout.size_bits
+        return self.indices_at(chances.sample(self.state, size_bits, np.arange(size_bits), shots, rng))
 
     def expectation(self, observable: Observable) -> complex:
         address_bits = self.materialise()

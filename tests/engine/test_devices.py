@@ -100,21 +100,24 @@ def test_a_state_beyond_memory_is_refused_and_leaves_the_device_usable(name):
 NO_COMPILING = """
 import numpy as np
 from numba.core import event
-from ketserve.operators import Observable
-from ketserve_kernels import Register, open_backend, warm_up
-from tests.engine.engine import operators_of
-from tests.random_circuits import random_ops
+from ketserve_kernels import open_backend, warm_up
+from tests.engine.engine import Engine
+from tests.engine.test_state_outputs import outputs_and_answers
+from tests.random_circuits import CHANNELS, random_dynamic_ops, random_ops, random_state
 
 backend, rng = open_backend({device!r}), np.random.default_rng(0)
+outputs = outputs_and_answers(rng, np.eye(4) / 4)[0] | dict(shots=dict(type="samples"))
 warm_up(backend)
 with event.install_recorder("numba:compiler_lock") as recorder:
-    for num_qubits, precision in [(1, "single"), (6, "double"), (18, "single"), (18, "double")]:
+    for num_qubits, precision in [(2, "single"), (6, "double"), (18, "single"), (18, "double")]:
+        engine = Engine(backend, precision)
         for count in (0, 1, 200):
-            with Register(backend, num_qubits, precision) as register:
-                register.apply(operators_of(num_qubits, random_ops(rng, num_qubits, count)))
-                register.amplitudes(), register.amplitudes(np.arange(2)), register.probabilities([0])
-                register.sample(count + 1, rng)
-                register.expectation(Observable(np.arange(2), np.ones(2, int), np.ones(2, complex)))
+            engine.run(num_qubits, random_ops(rng, num_qubits, count), outputs | dict(all=dict(type="amplitudes")))
+        for method in ("statevector", "density_matrix"):
+            with engine.holding(random_state(rng, 3)) as other:
+                ops = random_dynamic_ops(rng, 3, 3, 6, ("measure", "reset", "collapse", *CHANNELS))
+                copy, fidelity = dict(type="qureg", id="q"), dict(f=dict(type="fidelity", qureg="q"))
+                engine.run(3, ops, outputs | fidelity, dict(q=other), initial_state=copy, method=method)
 print(len(recorder.buffer))
 """
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from ketserve.jobs import check_job
+from ketserve_kernels.addressing import address_map
 from ketserve_kernels.backend import Draws
 from ketserve_kernels.readouts import chances as readout
 from ketserve_kernels.readouts import paulis
@@ -103,5 +104,7 @@ def test_draws_at_the_very_ends_never_pick_an_impossible_outcome(engine):
         register.materialise()
         chunk = int(np.argmax(readout.marginal(register.state, register.layout.size_bits, [12])))
         fractions = np.array([0, 1e-300, 0.25, 0.5, 0.75, 1 - 1e-16, 1, 1 + 1e-15])
-        addresses = register.state.pick(Draws(np.array([chunk]), np.array([0, len(fractions)]), fractions))
+        addresses = register.state.pick(
+            address_map(1 << np.arange(13)), Draws(np.array([chunk]), np.array([0, len(fractions)]), fractions)
+        )
         assert (abs(register.amplitudes(register.indices_at(addresses))) > 0.49).all()

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from ketserve.states import BlankState, CopiedState, StateShape
-from ketserve_kernels import System
+from ketserve_kernels import System, run_on_qureg
 from ketserve_kernels.readouts import chances
-from tests.engine.engine import gate, reference_state, scramble
+from tests.engine.engine import assert_drawn_from, gate, reference_state, scramble
 from tests.mixed_reference import reduced
 from tests.random_circuits import as_pairs, random_density_matrix, random_observable, random_qubits, random_state
 from tests.reference import image
@@ -150,3 +150,14 @@ def test_reading_and_writing_in_pieces_and_in_either_order(engine):
         for start in range(0, matrix.size, 5000):
             system.write(start, matrix.T.ravel()[start : start + 5000])
         engine.assert_close(system.read(1, matrix.size - 1, row_major=True), matrix.ravel()[1:])
+
+
+@pytest.mark.parametrize("num_qubits", [3, 15])
+def test_a_seed_gives_the_same_shots_from_a_qureg_in_any_layout(engine, num_qubits):
+    state, drawn = random_state(np.random.default_rng(5), num_qubits), []
+    for layout in (1, 2):
+        with engine.holding(state, layout) as system:
+            job = engine.check(num_qubits, [], {"s": {"type": "samples", "shots": 20_000}}, {"q": system}, qureg="q")
+            run_on_qureg(system, job, 7, lambda _, value: drawn.append(value.words[:, 0]))
+    assert np.array_equal(*drawn)
+    assert_drawn_from(drawn[0], abs(state) ** 2)

@@ -123,10 +123,10 @@ class CpuState:
         self._run(passes.sum_squares, 1 << reduction.apart.bit_count(), task_size, reduction, sums)
         return sums
 
-    def pick(self, draws: Draws) -> Integers:
-        addresses = np.empty(len(draws.fractions), np.int64)
-        self._run(passes.pick, len(draws.chunks), 2 << CHUNK_BITS, draws, addresses)
-        return addresses
+    def pick(self, addresses: AddressMap, draws: Draws) -> Integers:
+        numbers = np.empty(len(draws.fractions), np.int64)
+        self._run(transfers.pick, len(draws.chunks), 2 << CHUNK_BITS, addresses, draws, numbers)
+        return numbers
 
     def sum_paulis(self, size_bits: int, groups: PauliGroups) -> float:
         part_bits = min(size_bits, 20)

@@ -7,7 +7,6 @@ from ketserve_kernels.backend import (
     CHUNK_BITS,
     STRIP_BITS,
     Amplitudes,
-    Draws,
     HermitianSum,
     PauliGroups,
     PowerXor,
@@ -21,7 +20,7 @@ STRIP_SIGNS = 1 - 2 * (np.bitwise_count(np.arange(STRIP)[:, None] & np.arange(ST
 
 
 @jit_helper
-def _chance(amplitude: complex) -> float:
+def chance(amplitude: complex) -> float:
     return float(np.float64(amplitude.real) ** 2 + np.float64(amplitude.imag) ** 2)
 
 
@@ -62,32 +61,15 @@ def sum_squares(state: Amplitudes, reduction: Reduction, sums: Reals, start: int
             strip = state[origin | offset :]
             if reduction.largest:
                 for index in range(STRIP):
-                    totals[index] = max(totals[index], _chance(strip[index]))
+                    totals[index] = max(totals[index], chance(strip[index]))
             else:
                 for index in range(STRIP):
-                    totals[index] += _chance(strip[index])
+                    totals[index] += chance(strip[index])
             offset = next_subset(offset, reduction.looped)
         first = _xor_columns(reduction.columns, origin)
         for index in range(STRIP):
             at = first ^ within[index]
             sums[at] = max(sums[at], totals[index]) if reduction.largest else sums[at] + totals[index]
-
-
-@jit_kernel
-def pick(state: Amplitudes, draws: Draws, addresses: Integers, start: int, stop: int) -> None:
-    """A task is a chunk."""
-    for task in range(start, stop):
-        address = last = draws.chunks[task] * CHUNK
-        total = before = 0.0
-        for other in range(address, address + CHUNK):
-            chance = _chance(state[other])
-            total += chance
-            last = other if chance > 0 else last
-        for shot in range(draws.starts[task], draws.starts[task + 1]):
-            while address < last and before + _chance(state[address]) <= draws.fractions[shot] * total:
-                before += _chance(state[address])
-                address += 1
-            addresses[shot] = address
 
 
 @jit_helper

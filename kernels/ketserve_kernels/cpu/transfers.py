@@ -4,8 +4,9 @@ import numpy as np
 
 from ketserve.values import Integers, Reals
 from ketserve_kernels.addressing import AddressMap, Pairing, strip_address
-from ketserve_kernels.backend import Amplitudes, Mixture
-from ketserve_kernels.jit import jit_kernel
+from ketserve_kernels.backend import Amplitudes, Draws, Mixture
+from ketserve_kernels.cpu.passes import CHUNK, STRIP, chance
+from ketserve_kernels.jit import jit, jit_kernel
 
 
 @jit_kernel
@@ -29,6 +30,23 @@ def scatter(state: Amplitudes, addresses: AddressMap, first: int, values: Amplit
         if not number & 255:
             high = strip_address(addresses, number)
         state[np.uint64(high ^ addresses[0, number & 255])] = values[number - first]
+
+
+@jit
+def pick(state: Amplitudes, addresses: AddressMap, draws: Draws, numbers: Integers, start: int, stop: int) -> None:
+    """A task is a chunk."""
+    sums = np.empty(CHUNK)
+    for task in range(start, stop):
+        first, total, place = draws.chunks[task] * CHUNK, 0.0, 0
+        for strip in range(0, CHUNK, STRIP):
+            high = strip_address(addresses, first + strip)
+            for index in range(STRIP):
+                total += chance(state[np.uint64(high ^ addresses[0, index])])
+                sums[strip + index] = total
+        for shot in range(draws.starts[task], draws.starts[task + 1]):
+            while sums[place] <= draws.fractions[shot] * total and sums[place] < total:
+                place += 1
+            numbers[shot] = first + place
 
 
 @jit_kernel

@@ -112,8 +112,8 @@ class CudaState:
         arguments = base, apart, looped, columns, largest
         return self._fetch(np.empty(num_sums), "sum_squares", 1 << apart.bit_count(), *arguments)
 
-    def pick(self, draws: Draws) -> Integers:
-        return self._fetch(np.empty(len(draws.fractions), np.int64), "pick", len(draws.chunks), *draws)
+    def pick(self, addresses: AddressMap, draws: Draws) -> Integers:
+        return self._fetch(np.empty(len(draws.fractions), np.int64), "pick", len(draws.chunks), addresses, *draws)
 
     def sum_paulis(self, size_bits: int, groups: PauliGroups) -> float:
         uploaded = [self._driver.upload(array) for array in groups]

@@ -9,8 +9,8 @@ from ketserve_kernels.cuda.launch import PROGRAM_CELLS, PROGRAM_CONSTANTS
 from ketserve_kernels.stage import Shape
 
 PASSES = {
-    "passes.cu": ("clear", "power_xor", "sum_squares", "pick", "sum_paulis", "sum_image_squares"),
-    "transfers.cu": ("gather", "scatter", "mix", "compare", "gram"),
+    "passes.cu": ("clear", "power_xor", "sum_squares", "sum_paulis", "sum_image_squares"),
+    "transfers.cu": ("gather", "scatter", "pick", "mix", "compare", "gram"),
 }
 SHARED_BYTES_RESERVED = 1024
 """The system takes this much for each block."""

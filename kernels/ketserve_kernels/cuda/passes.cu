@@ -59,37 +59,6 @@ KERNEL sum_squares(const Amplitude* state, i64 base, i64 apart, i64 looped, cons
   if (!(threadIdx.x & summed_threads)) sums[sum] = total;
 }
 
-// A block takes one chunk, whose amplitudes it orders by thread first and strip second.
-KERNEL pick(const Amplitude* state, const i64* chunks, const i64* starts, const double* fractions, i64* addresses) {
-  __shared__ double before[STRIP + 1];
-  const i64 origin = chunks[blockIdx.x] * CHUNK;
-  double own = 0;
-  UNROLL for (int strip = 0; strip < STRIPS; strip++) own += chance(state[origin + strip * STRIP + threadIdx.x]);
-  before[threadIdx.x + 1] = own;
-  __syncthreads();
-  if (threadIdx.x == 0) {
-    // Summing in sequence keeps these sorted, and equal exactly where a thread has nothing.
-    double total = before[0] = 0;
-    _Pragma("unroll 8") for (int thread = 1; thread <= STRIP; thread++) before[thread] = total += before[thread];
-  }
-  __syncthreads();
-  for (i64 shot = starts[blockIdx.x] + threadIdx.x; shot < starts[blockIdx.x + 1]; shot += STRIP) {
-    const double target = fractions[shot] * before[STRIP];
-    int thread = 0;
-    for (int step = STRIP / 2; step; step /= 2) {
-      if (before[thread + step] <= target && before[thread + step] < before[STRIP]) thread += step;
-    }
-    double passed = before[thread];
-    i64 picked = origin;
-    for (i64 address = origin + thread; address < origin + CHUNK; address += STRIP) {
-      const double next = chance(state[address]);
-      if (next > 0 && passed <= target) picked = address;
-      passed += next;
-    }
-    addresses[shot] = picked;
-  }
-}
-
 // Adds 16 runs of terms. After a Walsh-Hadamard transform over its strips, a thread needs one product for each term.
 INLINE double add_terms(double (&products)[STRIPS], i64 pair, const i64* starts, const i64* signs,
                         const double* weights) {

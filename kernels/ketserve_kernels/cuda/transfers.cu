@@ -18,6 +18,40 @@ KERNEL scatter(Amplitude* state, const i64* map, i64 first, i64 count, const Amp
   if (entry < count) state[address_of(map, first + entry)] = values[entry];
 }
 
+// A block takes one chunk, whose amplitudes it orders by thread first and strip second.
+KERNEL pick(const Amplitude* state, const i64* map, const i64* chunks, const i64* starts, const double* fractions,
+            i64* numbers) {
+  __shared__ double before[STRIP + 1];
+  const i64 origin = chunks[blockIdx.x] * CHUNK;
+  double own = 0;
+  const i64 first = address_of(map, origin + threadIdx.x);
+  UNROLL for (int strip = 0; strip < STRIPS; strip++) own += chance(state[first ^ map[256 + strip]]);
+  before[threadIdx.x + 1] = own;
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    // Summing in sequence keeps these sorted, and equal exactly where a thread has nothing.
+    double total = before[0] = 0;
+    _Pragma("unroll 8") for (int thread = 1; thread <= STRIP; thread++) before[thread] = total += before[thread];
+  }
+  __syncthreads();
+  for (i64 shot = starts[blockIdx.x] + threadIdx.x; shot < starts[blockIdx.x + 1]; shot += STRIP) {
+    const double target = fractions[shot] * before[STRIP];
+    int thread = 0;
+    for (int step = STRIP / 2; step; step /= 2) {
+      if (before[thread + step] <= target && before[thread + step] < before[STRIP]) thread += step;
+    }
+    double passed = before[thread];
+    const i64 column = address_of(map, origin + thread);
+    int picked = 0;
+    for (int strip = 0; strip < STRIPS; strip++) {
+      const double next = chance(state[column ^ map[256 + strip]]);
+      if (next > 0 && passed <= target) picked = strip;
+      passed += next;
+    }
+    numbers[shot] = origin + picked * STRIP + thread;
+  }
+}
+
 // A block takes a chunk of numbers.
 KERNEL mix(Amplitude* state, const Amplitude* __restrict__ other, const i64* own_map, const i64* other_map,
            i64 row_bits, i64 num_rows, const Sum* kept, const i64* own_offsets, const i64* starts,

@@ -37,17 +37,20 @@ def marginal(state: State, size_bits: int, bits: list[int], largest_only: bool =
     return result.ravel()
 
 
-def sample(state: State, size_bits: int, shots: int, rng: np.random.Generator) -> Integers:
-    """Draws addresses: first a chunk for each shot, then an amplitude in it. No chunk is read more than twice."""
-    chances = marginal(state, size_bits, list(range(CHUNK_BITS, size_bits)))
+def sample(state: State, size_bits: int, bits: Integers, shots: int, rng: np.random.Generator) -> Integers:
+    """Draws values of the address bits `bits`, outside which the state is zero.
+
+    First a chunk of values for each shot, then an amplitude in it. No chunk is read more than twice.
+    """
+    chances, addresses = marginal(state, size_bits, bits[CHUNK_BITS:].tolist()), address_map(1 << bits)
     uniform = rng.random(shots)
     uniform.sort()
-    addresses = np.empty(shots, np.int64)
+    values = np.empty(shots, np.int64)
     for start in range(0, shots, 1 << PIECE_BITS):
         piece = slice(start, start + (1 << PIECE_BITS))
-        addresses[piece] = state.pick(Draws(*_assign_to_chunks(chances, uniform[piece])))
-    rng.shuffle(addresses)
-    return addresses
+        values[piece] = state.pick(addresses, Draws(*_assign_to_chunks(chances, uniform[piece])))
+    rng.shuffle(values)
+    return values
 
 
 @jit

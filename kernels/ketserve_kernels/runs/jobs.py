@@ -118,7 +118,10 @@ class _JobRun:
         for name, output in job.outputs.items():
             if isinstance(output, Shots):
                 by_shots.setdefault(output.shots, {})[name] = output
-        self.collectors = {shots: ShotCollector(group, shots, seed, checks_norm) for shots, group in by_shots.items()}
+        ignores_layout = bool(quregs)  # A qureg's layout changes when it is rebuilt.
+        self.collectors = {
+            shots: ShotCollector(group, shots, seed, checks_norm, ignores_layout) for shots, group in by_shots.items()
+        }
         others = {name: output for name, output in job.outputs.items() if not isinstance(output, Shots)}
         self.averages, self.has_state_outputs = Averages(others, quregs), bool(others)
         self._last_history: Histories

@@ -37,8 +37,11 @@ class _Drawn(NamedTuple):
 class ShotCollector:
     """Gathers the shots of all the outputs that have one number of them."""
 
-    def __init__(self, outputs: Mapping[str, Shots], shots: int, seed: int, checks_norm: bool) -> None:
+    def __init__(
+        self, outputs: Mapping[str, Shots], shots: int, seed: int, checks_norm: bool, ignores_layout: bool
+    ) -> None:
         self._outputs, self._shots, self._seed, self._checks_norm = outputs, shots, seed, checks_norm
+        self._ignores_layout = ignores_layout
         self._drawn: dict[int, _Drawn] = {}
         self._weights: dict[int, float] = {}
         self._generators: dict[tuple[int, int], np.random.Generator] = {}
@@ -92,15 +95,17 @@ class ShotCollector:
             word: histories.clbits[:, word].repeat(histories.amounts) for word in words - {STATE_WORD}
         }
         if STATE_WORD in words:
-            piece[STATE_WORD] = _sample(visit.batch, histories, self._generator(QUBITS, visit.position))
+            piece[STATE_WORD] = _sample(
+                visit.batch, histories, self._generator(QUBITS, visit.position), self._ignores_layout
+            )
         return piece
 
 
-def _sample(batch: Batch, histories: Histories, rng: np.random.Generator) -> Integers:
+def _sample(batch: Batch, histories: Histories, rng: np.random.Generator, ignores_layout: bool) -> Integers:
     """A basis state for each shot of each history in turn, in random order within a history."""
     system, shots = batch.settled(), int(histories.amounts.sum())
     if batch.num_rows == 1 and not system.is_density:
-        return system.register.sample(shots, rng)
+        return system.register.sample(shots, rng, ignores_layout)
     chances = batch.chances(range(batch.shape.num_qubits)).clip(0)
     return _invert_sums(chances.cumsum(axis=1), histories.rows.repeat(histories.amounts), rng.random(shots))
 
