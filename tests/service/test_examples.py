@@ -1,0 +1,93 @@
+"""The scripts in `examples/`, run as a user would against a service that needs a key."""
+
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.reference import word
+from tests.service.support import PATIENCE_S, ROOT, complete, ketserve_command, serving
+
+EXAMPLES = ROOT / "examples"
+KEY = "a-test-key"
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("data"), KETSERVE_API_KEYS=KEY) as served:
+        served.api.headers["Authorization"] = f"Bearer {KEY}"
+        yield served.api
+
+
+def run_script(name, *arguments, **variables):
+    command = ketserve_command(NO_PROXY="127.0.0.1", **variables) | {
+        "args": [sys.executable, EXAMPLES / name, *arguments]
+    }
+    return subprocess.run(**command, capture_output=True, timeout=PATIENCE_S)
+
+
+def printed_lines(service, name):
+    ended = run_script(name, KETSERVE_URL=str(service.base_url), KETSERVE_API_KEY=KEY)
+    assert ended.returncode == 0, ended.stderr
+    return ended.stdout.splitlines()
+
+
+def test_shor_finds_the_period_and_the_factors(service):
+    *readings, conclusion = printed_lines(service, "shor.py")
+    assert [line.split()[-1] for line in readings] == ["0", "1/6", "1/3", "1/2", "2/3", "5/6"]
+    assert conclusion == "The period is 6, so 21 = 3 x 7"
+
+
+def test_teleportation_needs_its_corrections(service):
+    messages, *fidelities = printed_lines(service, "teleportation.py")
+    assert sorted(re.findall(r"'(\d\d)'", messages)) == ["00", "01", "10", "11"]
+    assert fidelities == ["Fidelity with the corrections: 1.000000", "Fidelity without the corrections: 0.500000"]
+
+
+def test_the_noisy_ghz_state_follows_its_closed_form(service):
+    chance, *found = np.loadtxt(printed_lines(service, "noisy_ghz.py")[1:]).T
+    flip, shrinkage = 2 * chance / 3, 1 - 4 * chance / 3
+
+    def overlap(flip, shrinkage):
+        return (flip**6 + (1 - flip) ** 6 + shrinkage**6) / 2
+
+    # The purity is the ideal state's overlap with one that has passed through the channel twice.
+    purity = overlap(2 * flip * (1 - flip), shrinkage**2)
+    assert len(chance) == 5
+    np.testing.assert_allclose(found, [overlap(flip, shrinkage), shrinkage**2, shrinkage**6, purity], atol=1e-6)
+
+
+def test_the_quench_follows_the_exact_evolution_and_frees_its_quregs(service):
+    _, *table, download = printed_lines(service, "ising_quench.py")
+
+    def chain_sum(letters):
+        places = range(9 - len(letters))
+        return sum(word(("I" * place + letters).ljust(8, "I")) for place in places)
+
+    times, magnetisations, energies, echoes = np.loadtxt(table).T
+    levels, vectors = np.linalg.eigh(-chain_sum("ZZ").real - 0.8 * chain_sum("X").real)
+    chances = np.abs(np.exp(-1j * np.outer(times, levels)) * vectors[0] @ vectors.T) ** 2
+    assert times.tolist() == [0.25, 0.5, 0.75, 1, 1.25, 1.5]
+    np.testing.assert_allclose(magnetisations, chances @ chain_sum("Z").diagonal().real / 8, atol=1e-5)
+    np.testing.assert_allclose(energies, -7, atol=1e-4)
+    np.testing.assert_allclose([*echoes, float(download.split()[-1])], [*chances[:, 0], chances[-1, 0]], atol=1e-5)
+    assert service.get("/v1/quregs").json()["items"] == []
+
+
+def test_the_qsim_file_makes_a_w_state(service):
+    job = {"circuit": {"qsim": (EXAMPLES / "w_state.qsim").read_text()}, "outputs": {"p": {"type": "probabilities"}}}
+    assert complete(service, job)["results"]["p"]["value"] == pytest.approx(np.array([0, 1, 1, 0, 1, 0, 0, 0]) / 3)
+
+
+def test_a_script_takes_the_url_as_an_argument_and_shows_a_refusal(service):
+    ended = run_script("shor.py", str(service.base_url))
+    assert (
+        ended.returncode == 1 and ended.stderr.startswith("The service answered 401") and "missing_key" in ended.stderr
+    )
+
+
+def test_the_index_lists_every_example():
+    index = (ROOT / "docs/examples.md").read_text("utf-8")
+    assert [path.name for path in EXAMPLES.glob("*.*") if path.name not in index] == []
