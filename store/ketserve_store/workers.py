@@ -145,6 +145,9 @@ class WorkerStore:
     def list_residents(self) -> list[QuregRecord]:
         return [QuregRecord.decode(qureg) for qureg in self._call("list_residents", self.worker_id)]
 
+    def resident_ids(self) -> list[str]:
+        return list(self._call("resident_ids", self.worker_id).decode().split())
+
     def read_journal(self, qureg_id: str, first: int) -> list[bytes]:
         """Some entries from that one on, or none at the journal's end."""
         return list(self._call("read_journal", qureg_id, first, _ENTRIES_AT_ONCE))

@@ -36,17 +36,15 @@ class Residents:
         return self._by_id[qureg_id]
 
     def follow_store(self, departures: int) -> None:
-        """Frees the quregs that have gone and, as after a restart, takes memory for those that have none."""
-        if departures == self._departures:
-            return
-        quregs = {qureg.id: qureg for qureg in self._store.list_residents()}
-        for qureg_id in self._by_id.keys() - quregs:
-            self._free(qureg_id)
-        for qureg in quregs.values():
-            needed = working_bytes(qureg.shape, on_qureg=False)
-            if qureg.id not in self._by_id and self._held_bytes + needed <= self._budget_bytes:
-                with suppress(MemoryError):  # Its next job tries again, and can say what went wrong.
-                    self._allocate(qureg)
+        """The first call takes memory for the quregs of an earlier process. Later ones free those that have gone."""
+        if self._departures is None:
+            for qureg in self._store.list_residents():
+                if self._held_bytes + working_bytes(qureg.shape, on_qureg=False) <= self._budget_bytes:
+                    with suppress(MemoryError):  # Its next job tries again, and can say what went wrong.
+                        self._allocate(qureg)
+        elif departures != self._departures:
+            for qureg_id in self._by_id.keys() - self._store.resident_ids():
+                self._free(qureg_id)
         self._departures = departures
 
     def make_room(self, quregs: Collection[QuregRecord], job_bytes: int) -> int:

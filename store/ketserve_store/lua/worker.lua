@@ -131,6 +131,11 @@ local function list_residents(worker)
   return encode_each(quregs)
 end
 
+-- One string, which a client reads many times faster than a list of thousands.
+local function resident_ids(worker)
+  return table.concat(redis.call('SMEMBERS', residents_key(worker)), ' ')
+end
+
 local function read_journal(id, first, count)
   return redis.call('LRANGE', journal_key(id), first, first + count - 1)
 end
