@@ -8,6 +8,7 @@ from contextlib import closing
 from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 
 from ketserve_kernels import System
@@ -167,6 +168,14 @@ def test_buffers_are_taken_again_after_a_restart_and_freed_after_a_delete(api, r
     runner._store.list_residents = None  # Reading every record at each delete would take quadratic time.
     runner.tend_quregs()
     assert runner._residents._by_id.keys() == {kept}
+
+
+def test_a_new_qureg_holds_its_pages_before_any_gate(api, stepped):
+    qureg = create(api, 23)
+    stepped.runner._backend.buffers._idle.clear()
+    before = psutil.Process().memory_info().rss
+    stepped.drain()
+    assert psutil.Process().memory_info().rss - before > 0.9 * describe(api, qureg)["memory_bytes"]
 
 
 def overwrite(path, offset):

@@ -63,7 +63,9 @@ class Residents:
         return self._budget_bytes - self._held_bytes - job_bytes
 
     def _allocate(self, qureg: QuregRecord) -> None:
-        self._by_id[qureg.id] = Resident(System(self._backend, qureg.shape))
+        system = System(self._backend, qureg.shape)
+        system.register.materialise()  # A CPU's system sets pages aside only once they are written.
+        self._by_id[qureg.id] = Resident(system)
         self._held_bytes += qureg.memory_bytes
 
     def _free(self, qureg_id: str) -> None:
