@@ -1,6 +1,7 @@
 """Journals, checkpoints and rebuilds, with the worker's steps and the disk's faults chosen by the test."""
 
 import errno
+import itertools
 import os
 import shutil
 import time
@@ -102,6 +103,15 @@ def test_a_slow_or_large_journal_gives_way_to_a_checkpoint(api, redis_url, stepp
     assert (saved.version, saved.journal_entries) == (2, 0)
     eventually(lambda: [path.name for path in state_files(redis_url)] == [saved.base])
     assert probabilities(api, SteppedWorker(redis_url), qureg) == [0, 0, 0, 1]
+
+
+def test_one_slow_sync_of_a_small_state_does_not_stop_checkpoints(api, stepped, monkeypatch):
+    qureg, minutes = create(api), itertools.count(step=60)
+    monkeypatch.setattr(history, "time", SimpleNamespace(monotonic=lambda: next(minutes)))
+    stepped.during(state_of, api, qureg)
+    monkeypatch.setattr("ketserve_worker.work.time", history.time)
+    run(api, stepped, job_on(qureg, gate("x", 0)))
+    assert record(stepped, qureg).journal_entries == 0
 
 
 def test_a_shutdown_puts_a_checkpoint_off(api, redis_url, stepped, monkeypatch):

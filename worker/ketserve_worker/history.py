@@ -26,6 +26,8 @@ _REPLAYS_A_SAVE = 4
 """Checkpoints thus add at most a quarter to the time that jobs take."""
 _SAVE_OVERHEAD_S = 0.25
 _FIRST_GUESS_BYTES_A_SECOND = 500e6
+_LEAST_TIMED_BYTES = 128 << 20
+"""A smaller save mostly waits for its sync, which says nothing about the time that a large one takes."""
 _RETRY_AFTER_S = 60
 
 
@@ -77,8 +79,8 @@ class History:
             writer.write(piece := system.read(start, count, row_major=order == "rows"))
             saved_bytes += piece.nbytes
         saved = writer.seal(order)
-        if (elapsed_s := time.monotonic() - started) > _SAVE_OVERHEAD_S:
-            self._bytes_a_second = saved_bytes / elapsed_s
+        if saved_bytes >= _LEAST_TIMED_BYTES:
+            self._bytes_a_second = saved_bytes / (time.monotonic() - started)
         return saved
 
     def checkpoint_if_due(self, qureg: QuregRecord, system: System) -> None:
