@@ -71,6 +71,11 @@ def test_text_as_people_save_it(decode, text):
         ("1, 0\n0, 0\n\n0, nan\n0, 0", "invalid_state Line 4: nanj is not finite"),
         ("1, 0\n1e39, 0\n0, 0\n0, 0", "invalid_state Line 2: (1e+39+0j) is too large for single"),
         ("1, 0\n" + "0" * 5000, "invalid_state Line 2 has more than 4,096 characters"),
+        ("1, 0\n0, 0\n0, 0, 0\n0\n", "invalid_state Line 3"),
+        ("1, 0\n0, 0\n0 0, 0\n0, 0\n", "invalid_state Line 3"),
+        ("1, 0\n0, 0\ntrue, 0\n0, 0\n", "invalid_state Line 3"),
+        (f"1, 0\n0, 0\n1{'0' * 400}, 0\n0, 0\n", "invalid_state Line 3: (inf+0j) is not finite"),
+        (f"1, 0\n0, 0\n0,{' ' * 5000}0\n0, 0\n", "invalid_state Line 3 has more than 4,096 characters"),
         ("1, 0\n0, 0\n0, 0\n", "wrong_size The text has 3 lines"),
         ("", "wrong_size The text has 0 lines"),
         (LINES + "0, 0\n", "wrong_size The text has at least 5 lines"),
@@ -94,7 +99,9 @@ def test_printed_text_reads_back_bit_for_bit(shape):
     entries = numbers.view(np.result_type(real_type, np.complex64))
 
     text = b"".join(encode_lines(entries))
-    assert TextDecoder(shape).decode(text, is_last=True).tobytes() == entries.tobytes()
+    decoder, half = TextDecoder(shape), len(text) // 2  # The first piece goes to one parser, and the rest to another.
+    halves = decoder.decode(text[:half], is_last=False), decoder.decode(text[half:-1], is_last=True)
+    assert np.concatenate(halves).tobytes() == entries.tobytes()
     assert [float(number) for number in text.splitlines()[-1].split(b", ")] == numbers[-2:].tolist()
 
 
