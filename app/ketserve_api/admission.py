@@ -20,7 +20,7 @@ from ketserve_api.media_types import QASM_TYPE
 from ketserve_api.settings import ServiceLimits
 from ketserve_store.errors import NotFound
 from ketserve_store.quregs import NewQureg
-from ketserve_store.records import Idempotency, JobDescription, JobRecord, Submission
+from ketserve_store.records import Idempotency, JobDescription, JobRecord, QuregRecord, Submission
 
 _SEED_BITS = 53  # JavaScript reads larger integers wrongly.
 _OWN_PROCESS_BYTES = 1 << 20
@@ -35,16 +35,10 @@ class PostedJob(NamedTuple):
     shots: int | None
     seed: int | None
 
-    def fingerprint(self) -> str:
-        digest = hashlib.sha256(f"{self.media_type} {self.shots} {self.seed}\n".encode())
-        digest.update(self.body)
-        return digest.hexdigest()
-
 
 async def accept_job(caller: Caller, posted: PostedJob, idempotency_key: str | None) -> JobRecord:
-    idempotency = None
-    if idempotency_key is not None:
-        idempotency = Idempotency(idempotency_key, await anyio.to_thread.run_sync(posted.fingerprint))
+    options = f"{posted.media_type} {posted.shots} {posted.seed}\n"
+    idempotency = await _identify(idempotency_key, posted.body, options)
     try:
         submission = await _admit(caller, partial(_check_job, posted, caller.limits), len(posted.body))
     except NotFound:
@@ -55,8 +49,21 @@ async def accept_job(caller: Caller, posted: PostedJob, idempotency_key: str | N
     return await caller.store.submit(caller.owner, submission, idempotency)
 
 
-async def admit_qureg(caller: Caller, body: bytes) -> NewQureg:
-    return await _admit(caller, partial(_check_qureg, body, caller.limits), len(body))
+async def accept_qureg(caller: Caller, body: bytes, idempotency_key: str | None) -> QuregRecord:
+    idempotency = await _identify(idempotency_key, body)
+    # Before the check, because a repeat must still find its copy after the source is gone.
+    if idempotency and (first := await caller.quregs.find_repeat(caller.owner, idempotency)):
+        return first
+    new = await _admit(caller, partial(_check_qureg, body, caller.limits), len(body))
+    return await caller.quregs.create(caller.owner, new, idempotency)
+
+
+async def _identify(idempotency_key: str | None, body: bytes, options: str = "") -> Idempotency | None:
+    if idempotency_key is None:
+        return None
+    digest = hashlib.sha256(options.encode())
+    await anyio.to_thread.run_sync(digest.update, body)
+    return Idempotency(idempotency_key, digest.hexdigest())
 
 
 async def _admit(caller: Caller, check: Callable[[_Shapes], _Checked], body_bytes: int) -> _Checked:

@@ -3,14 +3,14 @@
 from contextlib import suppress
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Path, Query, Request, Response
+from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from ketserve.results import Job, JobPage, Status
 from ketserve_api import openapi
 from ketserve_api.admission import PostedJob, accept_job
 from ketserve_api.bodies import array_response, job_response, read_body
-from ketserve_api.dependencies import PageQuery, TheCaller
+from ketserve_api.dependencies import IdempotencyKey, PageQuery, TheCaller
 from ketserve_api.media_types import JSON_TYPE, QASM_TYPE, read_media_type
 from ketserve_api.settings import MAX_WAIT_S
 from ketserve_store.errors import Unavailable
@@ -46,10 +46,7 @@ async def submit_job(
     request: Request,
     caller: TheCaller,
     query: Annotated[SubmitQuery, Query()],
-    idempotency_key: Annotated[
-        str | None,
-        Header(min_length=1, max_length=255, description="A repeat with this key and body returns the first job."),
-    ] = None,
+    idempotency_key: IdempotencyKey = None,
 ) -> Response:
     """Checks a job and queues it. The body is a job as JSON, or an OpenQASM file as it is."""
     media_type = read_media_type(request, {JSON_TYPE: "a job", QASM_TYPE: "an OpenQASM file"})

@@ -7,9 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from ketserve.results import Qureg, QuregPage
 from ketserve_api import openapi
-from ketserve_api.admission import admit_qureg
+from ketserve_api.admission import accept_qureg
 from ketserve_api.bodies import read_body
-from ketserve_api.dependencies import PageQuery, TheCaller
+from ketserve_api.dependencies import IdempotencyKey, PageQuery, TheCaller
 from ketserve_api.media_types import JSON_TYPE, read_media_type
 from ketserve_api.transfers import receive_state, send_state
 
@@ -32,11 +32,12 @@ class TransferQuery(BaseModel):
     responses=openapi.CREATED | openapi.problems(404, 409, 413, 415),
     openapi_extra=openapi.QUREG_REQUEST_BODY,
 )
-async def create_qureg(request: Request, response: Response, caller: TheCaller) -> Qureg:
+async def create_qureg(
+    request: Request, response: Response, caller: TheCaller, idempotency_key: IdempotencyKey = None
+) -> Qureg:
     """Creates a register that stays in a worker's memory between jobs, and reserves that memory."""
     read_media_type(request, {JSON_TYPE: "a qureg"})
-    new = await admit_qureg(caller, await read_body(request, caller.limits.max_body_bytes))
-    qureg = await caller.quregs.create(caller.owner, new)
+    qureg = await accept_qureg(caller, await read_body(request, caller.limits.max_body_bytes), idempotency_key)
     response.headers["Location"] = f"/v1/quregs/{qureg.id}"
     return qureg.summary()
 

@@ -1,7 +1,6 @@
 """The API's side of the store: submit, read, wait, list, cancel and delete."""
 
 import asyncio
-import hashlib
 import json
 import logging
 import time
@@ -10,7 +9,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import anyio
 from redis.asyncio import BlockingConnectionPool, Redis
@@ -73,18 +72,20 @@ class JobStore:
         self._waiters.wake_all()
 
     async def submit(self, owner: str, submission: Submission, idempotency: Idempotency | None) -> JobRecord:
-        fields = self.job_fields(owner, submission)
-        if idempotency:
-            fields |= {"idempotency": _digest(idempotency.key), "fingerprint": idempotency.fingerprint}
+        fields = self.job_fields(owner, submission) | (idempotency.stored_fields() if idempotency else {})
         return await self.add(submission, fields)
 
     async def find_repeat(self, owner: str, idempotency: Idempotency) -> JobRecord | None:
         """The job that this request has already started, if any."""
-        match await self.call("find_repeat", owner, _digest(idempotency.key), idempotency.fingerprint):
-            case [b"accepted", record]:
-                return JobRecord.decode(record)
-            case [b"conflict", job_id]:
-                raise idempotency_conflict(job_id.decode())
+        stored = await self.find_first("job", owner, idempotency)
+        return JobRecord.decode(stored) if stored else None
+
+    async def find_first(self, kind: Literal["job", "qureg"], owner: str, idempotency: Idempotency) -> bytes | None:
+        match await self.call("find_repeat", kind, owner, *idempotency.stored_fields().values()):
+            case [b"accepted", bytes(record)]:
+                return record
+            case [b"conflict", _, first_id]:
+                raise idempotency_conflict(kind, first_id.decode())
         return None
 
     def job_fields(self, owner: str, submission: Submission) -> dict[str, str]:
@@ -191,7 +192,3 @@ class JobStore:
     async def call(self, function: str, *arguments: Argument) -> Any:
         with translating_redis_errors():
             return await self._script(function)(args=arguments)
-
-
-def _digest(idempotency_key: str) -> str:
-    return hashlib.sha256(idempotency_key.encode()).hexdigest()

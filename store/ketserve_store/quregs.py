@@ -13,7 +13,7 @@ from ketserve.states import StateShape
 from ketserve_store.budgets import qureg_bytes
 from ketserve_store.errors import BadDataDir, Conflict, NotFound, QuregLost, Unavailable, no_such_qureg
 from ketserve_store.jobs import JobStore
-from ketserve_store.records import JobDescription, JobRecord, Order, QuregRecord, Submission, Task
+from ketserve_store.records import Idempotency, JobDescription, JobRecord, Order, QuregRecord, Submission, Task
 from ketserve_store.refusals import refusal
 
 _TASK_OWNER = "service"
@@ -54,19 +54,20 @@ class QuregStore:
         self._jobs = jobs
         self._call = jobs.call
 
-    async def create(self, owner: str, new: NewQureg) -> QuregRecord:
+    async def create(self, owner: str, new: NewQureg, idempotency: Idempotency | None) -> QuregRecord:
         qureg_id, sources = uuid.uuid4().hex, (new.source,) if new.source else ()
         fields = new.shape._asdict() | {"id": qureg_id, "owner": owner, "ttl_s": new.ttl_s}
-        fields["memory_bytes"] = qureg_bytes(new.shape)
+        fields |= {"memory_bytes": qureg_bytes(new.shape), **(idempotency.stored_fields() if idempotency else {})}
         task = self._task_fields(owner, "create", Submission(_describe_task(new.shape), b"", qureg_id, sources))
         neighbours = " ".join(dict.fromkeys(filter(None, (new.source, new.near))))
         as_text = {name: str(value) for name, value in fields.items()}
         answer = await self._call("create_qureg", json.dumps(as_text), new.journal_entry, neighbours, json.dumps(task))
         if answer[0] != b"accepted":
             raise refusal(answer, "num_qubits", new.shape)
-        qureg, jobs_ahead = QuregRecord.decode(answer[1]), answer[2]
-        # The memory is reserved already, so only an idle worker is worth waiting for.
-        if jobs_ahead:
+        if (qureg := QuregRecord.decode(answer[1])).id != qureg_id:
+            return qureg  # A request with the same idempotency key came first.
+        # The memory is reserved already, so only a worker with no jobs ahead is worth waiting for.
+        if answer[2]:
             return qureg
         try:
             done = (await self._jobs.get(_TASK_OWNER, task["id"], _CREATION_WAIT_S)).record
@@ -78,6 +79,11 @@ class QuregStore:
             return qureg  # It was created, and an error would invite the caller to create another.
         await self.delete(owner, qureg_id)
         raise _failure(done)
+
+    async def find_repeat(self, owner: str, idempotency: Idempotency) -> QuregRecord | None:
+        """The qureg that this request has already created, if any."""
+        stored = await self._jobs.find_first("qureg", owner, idempotency)
+        return QuregRecord.decode(stored) if stored else None
 
     async def get(self, owner: str, qureg_id: str) -> QuregRecord:
         return (await self.get_each(owner, [qureg_id]))[0]

@@ -1,5 +1,6 @@
 """Jobs and quregs as Redis holds them, and as callers see them."""
 
+import hashlib
 import json
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple, Self
@@ -53,7 +54,10 @@ class Submission(NamedTuple):
 class Idempotency(NamedTuple):
     key: str
     fingerprint: str
-    """Equal for two submissions only if they ask for the same job."""
+    """Equal for two requests only if they ask for the same thing."""
+
+    def stored_fields(self) -> dict[str, str]:
+        return {"idempotency": hashlib.sha256(self.key.encode()).hexdigest(), "fingerprint": self.fingerprint}
 
 
 class SavedState(NamedTuple):

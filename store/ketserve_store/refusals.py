@@ -9,18 +9,18 @@ from ketserve_store.budgets import working_bytes
 from ketserve_store.errors import Conflict, Unavailable, no_such_qureg, no_worker, storage_full
 
 
-def idempotency_conflict(job_id: str) -> Conflict:
+def idempotency_conflict(kind: str, first_id: str) -> Conflict:
     return Conflict(
         "idempotency_conflict",
-        f"This Idempotency-Key belongs to job {job_id}, whose request was different. Use a new key.",
+        f"This Idempotency-Key belongs to {kind} {first_id}, whose request was different. Use a new key.",
     )
 
 
 def refusal(answer: Sequence[bytes | int], place: str, shape: StateShape) -> KetserveError:
     """`place` is the field of the request that decides the shape."""
     match [value.decode() if isinstance(value, bytes) else value for value in answer]:
-        case ["conflict", str(job_id)]:
-            return idempotency_conflict(job_id)
+        case ["conflict", str(kind), str(first_id)]:
+            return idempotency_conflict(kind, first_id)
         case ["version_conflict", str(detail)]:
             return Conflict("version_conflict", detail)
         case ["no_qureg", str(qureg_id)]:

@@ -1,12 +1,14 @@
 """Where quregs and their jobs go, in what order, for how long and for whom."""
 
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import AsyncMock
 
 import numpy as np
 import pytest
 
 from ketserve.sizing import WORKSPACE_BYTES
 from ketserve_store import jobs
+from ketserve_store.quregs import QuregStore
 from tests.service.qureg_support import (
     NPY,
     combine,
@@ -236,3 +238,22 @@ def test_another_keys_qureg_is_unknown_on_every_route_and_in_every_field(redis_u
             assert_problem(response, 404, "qureg_not_found")
         assert [qureg["id"] for qureg in api.get("/v1/quregs").json()["items"]] == [mine]
         assert_problem(api.post(f"/v1/jobs/{scripted.queue()[-1]}/cancel"), 404, "job_not_found")
+
+
+def test_a_repeated_creation_reserves_once_even_after_its_source_is_gone(api, stepped, stored, monkeypatch):
+    source, key = create(api), {"Idempotency-Key": "once"}
+    copy = create(api, headers=key, initial_state=copy_of(source))
+    submit(api, headers=key)  # Jobs have keys of their own.
+    with monkeypatch.context() as racing:
+        racing.setattr(QuregStore, "find_repeat", AsyncMock(return_value=None))
+        assert create(api, headers=key, initial_state=copy_of(source)) == copy
+    api.delete(f"/v1/quregs/{source}")
+    stepped.drain()
+
+    assert create(api, headers=key, initial_state=copy_of(source)) == copy
+    assert api.get("/v1/info").json()["workers"][0]["reserved_bytes"] == describe(api, copy)["memory_bytes"]
+    assert copy in assert_problem(
+        api.post("/v1/quregs", json={"num_qubits": 3}, headers=key), 409, "idempotency_conflict"
+    )
+    api.delete(f"/v1/quregs/{copy}")
+    assert not stored.keys("*qureg_idempotency*")

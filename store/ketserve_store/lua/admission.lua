@@ -12,11 +12,12 @@ end
 
 local function accepted(record) return {'accepted', cjson.encode(record)} end
 
-local function find_repeat(owner, idempotency, fingerprint)
-  local first_id = redis.call('GET', idempotency_key(owner, idempotency))
+-- `kind` is 'job' or 'qureg'.
+local function find_repeat(kind, owner, idempotency, fingerprint)
+  local first_id = idempotency and redis.call('GET', idempotency_key(kind, owner, idempotency))
   if not first_id then return false end
-  local first = load_job(first_id)
-  return first.fingerprint == fingerprint and accepted(first) or {'conflict', first_id}
+  local first = (kind == 'job' and load_job or load_qureg)(first_id)
+  return first.fingerprint == fingerprint and accepted(first) or {'conflict', kind, first_id}
 end
 
 local function add_job(fields, request, worker)
@@ -25,7 +26,7 @@ local function add_job(fields, request, worker)
   update(job, {format = FORMAT, created_at = now(), sequence = redis.call('INCR', sequence_key(job.owner))})
   redis.call('SET', request_key(job.id), request)
   redis.call('ZADD', index_key(job.owner, 'all'), job.sequence, job.id)
-  if job.idempotency then redis.call('SET', idempotency_key(job.owner, job.idempotency), job.id) end
+  if job.idempotency then redis.call('SET', idempotency_key('job', job.owner, job.idempotency), job.id) end
   for _, qureg in ipairs(quregs_of(job)) do use_qureg(qureg) end
   hold_file(job.file)
   mark_queued(job)
@@ -43,7 +44,7 @@ local function submit(fields_json, request)
   local fields = cjson.decode(fields_json)
   local sent_before = load_job(fields.id)  -- The connection may repeat a call whose reply was lost.
   if sent_before then return accepted(sent_before) end
-  local repeated = fields.idempotency and find_repeat(fields.owner, fields.idempotency, fields.fingerprint)
+  local repeated = find_repeat('job', fields.owner, fields.idempotency, fields.fingerprint)
   if repeated then return repeated end
 
   local qureg = fields.qureg and load_owned_qureg(fields.caller, fields.qureg)
@@ -68,6 +69,8 @@ local function create_qureg(fields_json, journal_entry, neighbours, task_json)
   local fields, task = cjson.decode(fields_json), cjson.decode(task_json)
   local qureg = load_qureg(fields.id)
   if not qureg then
+    local repeated = find_repeat('qureg', fields.owner, fields.idempotency, fields.fingerprint)
+    if repeated then return repeated end
     local worker, refusal = place_qureg(fields, task.memory_bytes, neighbours)
     if not worker then return refusal end
     if not has_room() then return {'full'} end
@@ -78,6 +81,7 @@ local function create_qureg(fields_json, journal_entry, neighbours, task_json)
     update_qureg(qureg, {format = FORMAT, folder = redis.call('GET', FOLDER), version = 0, pending_jobs = 0})
     update_qureg(qureg, {created_at = now(), sequence = redis.call('INCR', sequence_key(qureg.owner))})
     redis.call('ZADD', qureg_index_key(qureg.owner), qureg.sequence, qureg.id)
+    if qureg.idempotency then redis.call('SET', idempotency_key('qureg', qureg.owner, qureg.idempotency), qureg.id) end
     reserve(qureg, worker)
     set_base(qureg)
     if journal_entry ~= '' then append_journal(qureg, journal_entry, 0) end

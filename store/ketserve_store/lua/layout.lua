@@ -13,7 +13,6 @@ local function request_key(id) return 'ketserve:request:' .. id end
 local function results_key(id) return 'ketserve:results:' .. id end
 local function sequence_key(owner) return 'ketserve:sequence:' .. owner end
 local function index_key(owner, status) return 'ketserve:index:' .. owner .. ':' .. status end
-local function idempotency_key(owner, digest) return 'ketserve:idempotency:' .. owner .. ':' .. digest end
 local function worker_key(worker) return 'ketserve:worker:' .. worker end
 local function lease_key(worker) return 'ketserve:lease:' .. worker end
 local function needs_key(worker) return 'ketserve:needs:' .. worker end  -- sorted set: pending jobs by their bytes
@@ -21,6 +20,9 @@ local function qureg_key(id) return 'ketserve:qureg:' .. id end
 local function journal_key(id) return 'ketserve:journal:' .. id end
 local function qureg_index_key(owner) return 'ketserve:qureg_index:' .. owner end
 local function residents_key(worker) return 'ketserve:residents:' .. worker end  -- set: a worker's quregs
+
+local IDEMPOTENCY = {job = 'ketserve:idempotency:', qureg = 'ketserve:qureg_idempotency:'}
+local function idempotency_key(kind, owner, digest) return IDEMPOTENCY[kind] .. owner .. ':' .. digest end
 
 -- RQ's own layout. An id stays in the intermediate list from the pop until its job ends.
 local function queue_key(worker) return 'rq:queue:' .. worker end

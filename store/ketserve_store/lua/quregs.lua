@@ -91,6 +91,7 @@ end
 -- Callers lose the qureg at once. Work that was accepted before still runs, and the last of it frees the memory.
 local function retire_qureg(qureg)
   redis.call('ZREM', qureg_index_key(qureg.owner), qureg.id)
+  if qureg.idempotency then redis.call('DEL', idempotency_key('qureg', qureg.owner, qureg.idempotency)) end
   if tonumber(qureg.pending_jobs) == 0 then return destroy_qureg(qureg) end
   update_qureg(qureg, {is_deleted = 1})
 end

@@ -36,7 +36,7 @@ end
 local function remove(job)
   if is_pending(job) then finish(job, 'cancelled', {}) end
   release_file(job.file)
-  if job.idempotency then redis.call('DEL', idempotency_key(job.owner, job.idempotency)) end
+  if job.idempotency then redis.call('DEL', idempotency_key('job', job.owner, job.idempotency)) end
   redis.call('ZREM', index_key(job.owner, 'all'), job.id)
   redis.call('ZREM', index_key(job.owner, job.status), job.id)
   redis.call('ZREM', DUE, job.id)
