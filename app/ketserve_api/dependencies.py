@@ -38,9 +38,11 @@ class Caller:
     limits: ServiceLimits
 
 
-class PageQuery(BaseModel):
+class StrictQuery(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
+
+class PageQuery(StrictQuery):
     limit: int = Field(100, ge=1, le=1000, description="The most items to return.")
     cursor: str | None = Field(None, pattern=r"^[0-9]{1,15}$", description="The `next` of the page before.")
 

@@ -4,13 +4,13 @@ from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request, Response
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from ketserve.results import Job, JobPage, Status
 from ketserve_api import openapi
 from ketserve_api.admission import PostedJob, accept_job
 from ketserve_api.bodies import array_response, job_response, read_body
-from ketserve_api.dependencies import IdempotencyKey, PageQuery, TheCaller
+from ketserve_api.dependencies import IdempotencyKey, PageQuery, StrictQuery, TheCaller
 from ketserve_api.media_types import JSON_TYPE, QASM_TYPE, read_media_type
 from ketserve_api.settings import MAX_WAIT_S
 from ketserve_store.errors import Unavailable
@@ -21,9 +21,7 @@ router = APIRouter(prefix="/v1/jobs", tags=["jobs"], responses=openapi.problems(
 JobId = Annotated[str, Path(alias="id", description="The job's `id`.")]
 
 
-class WaitQuery(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class WaitQuery(StrictQuery):
     wait: float = Field(0, ge=0, le=MAX_WAIT_S, description="Seconds to wait for the job to end before answering.")
 
 

@@ -3,24 +3,23 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request, Response
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from ketserve.results import Qureg, QuregPage
 from ketserve_api import openapi
 from ketserve_api.admission import accept_qureg
 from ketserve_api.bodies import read_body
-from ketserve_api.dependencies import IdempotencyKey, PageQuery, TheCaller
+from ketserve_api.dependencies import IdempotencyKey, PageQuery, StrictQuery, TheCaller
 from ketserve_api.media_types import JSON_TYPE, read_media_type
 from ketserve_api.transfers import receive_state, send_state
 
 router = APIRouter(prefix="/v1/quregs", tags=["quregs"], responses=openapi.problems(401, 403, 422, 503))
 
 QuregId = Annotated[str, Path(alias="id", description="The qureg's `id`.")]
+NoQuery = Annotated[StrictQuery, Query()]
 
 
-class TransferQuery(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class TransferQuery(StrictQuery):
     if_version: int | None = Field(
         None, ge=0, lt=2**53, description="Answer 409 unless the qureg is at this version when the turn comes."
     )
@@ -33,7 +32,7 @@ class TransferQuery(BaseModel):
     openapi_extra=openapi.QUREG_REQUEST_BODY,
 )
 async def create_qureg(
-    request: Request, response: Response, caller: TheCaller, idempotency_key: IdempotencyKey = None
+    request: Request, response: Response, caller: TheCaller, _: NoQuery, idempotency_key: IdempotencyKey = None
 ) -> Qureg:
     """Creates a register that stays in a worker's memory between jobs, and reserves that memory."""
     read_media_type(request, {JSON_TYPE: "a qureg"})
@@ -49,13 +48,13 @@ async def list_quregs(caller: TheCaller, query: Annotated[PageQuery, Query()]) -
 
 
 @router.get("/{id}", responses=openapi.A_QUREG | openapi.problems(404))
-async def get_qureg(caller: TheCaller, qureg_id: QuregId) -> Qureg:
+async def get_qureg(caller: TheCaller, qureg_id: QuregId, _: NoQuery) -> Qureg:
     """The qureg as it stands. Looking at it does not put off its expiry."""
     return (await caller.quregs.get(caller.owner, qureg_id)).summary()
 
 
 @router.delete("/{id}", status_code=204, response_description="The qureg is gone.", responses=openapi.problems(404))
-async def delete_qureg(caller: TheCaller, qureg_id: QuregId) -> None:
+async def delete_qureg(caller: TheCaller, qureg_id: QuregId, _: NoQuery) -> None:
     """Frees the qureg. Jobs, copies and transfers that were accepted before still run first."""
     await caller.quregs.delete(caller.owner, qureg_id)
 

@@ -257,3 +257,11 @@ def test_a_repeated_creation_reserves_once_even_after_its_source_is_gone(api, st
     )
     api.delete(f"/v1/quregs/{copy}")
     assert not stored.keys("*qureg_idempotency*")
+
+
+@pytest.mark.parametrize(("method", "path"), [("POST", ""), ("GET", "/{}"), ("DELETE", "/{}")])
+def test_an_unknown_query_parameter_is_refused(api, scripted, method, path):
+    qureg = create(api)
+    refused = api.request(method, f"/v1/quregs{path.format(qureg)}?if_version=7", json={"num_qubits": 2})
+    assert "if_version" in assert_problem(refused, 422, "invalid_parameter")
+    assert [item["id"] for item in api.get("/v1/quregs").json()["items"]] == [qureg]
