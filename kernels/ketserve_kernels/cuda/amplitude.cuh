@@ -23,6 +23,8 @@ INLINE Amplitude times_plus(Amplitude x, Amplitude y, Amplitude z) {
 
 INLINE Amplitude times_plus(Real x, Amplitude y, Amplitude z) { return {fma(x, y.re, z.re), fma(x, y.im, z.im)}; }
 
+INLINE Amplitude plus(Amplitude x, Amplitude y) { return {x.re + y.re, x.im + y.im}; }
+
 INLINE Amplitude select(bool condition, Amplitude x, Amplitude y) {
   return {condition ? x.re : y.re, condition ? x.im : y.im};
 }

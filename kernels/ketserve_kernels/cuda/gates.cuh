@@ -70,6 +70,38 @@ template <bool CONTROLLED, int MASK, int... OFFSETS> INLINE void mix(Held& held,
   }
 }
 
+struct TwoSums {
+  Amplitude by_real, by_imaginary;
+};
+
+INLINE TwoSums real_products(const Amplitude (&weights)[4], const Amplitude (&inputs)[4]) {
+  const Amplitude x = inputs[0];
+  TwoSums sums = {{weights[0].re * x.re, weights[0].re * x.im}, {weights[0].im * x.re, weights[0].im * x.im}};
+  UNROLL for (int column = 1; column < 4; column++) {
+    sums.by_real = times_plus(weights[column].re, inputs[column], sums.by_real);
+    sums.by_imaginary = times_plus(weights[column].im, inputs[column], sums.by_imaginary);
+  }
+  return sums;
+}
+
+// A 4 x 4 matrix that is conjugated by exchanging its two bits, as any channel on one qubit of a density matrix is.
+// On the sum and difference of the inner amplitudes it is real, and takes 10 operations an amplitude instead of 16.
+template <int LOW, int HIGH> INLINE void channel(Held& held, Reader& reader) {
+  Amplitude outer[4], inner[4];  // `outer` has the first row as its real parts, and the last as its imaginary ones.
+  UNROLL for (int column = 0; column < 4; column++) outer[column] = reader.constant();
+  UNROLL for (int column = 0; column < 4; column++) inner[column] = reader.constant();
+  FOR_EACH_WHERE(i, LOW + HIGH, 0) {
+    const Amplitude x = held[i | LOW], y = held[i | HIGH];
+    const Amplitude inputs[] = {held[i], plus(x, y), {y.im - x.im, x.re - y.re}, held[i | LOW | HIGH]};
+    const auto [first, last] = real_products(outer, inputs);
+    const auto [u, v] = real_products(inner, inputs);
+    held[i] = first;
+    held[i | LOW] = {u.re - v.im, u.im + v.re};
+    held[i | HIGH] = {u.re + v.im, u.im - v.re};
+    held[i | LOW | HIGH] = last;
+  }
+}
+
 // Depolarises two qubits of a density matrix, up to a later scale. Its four slots are those below 5 other than SPARE.
 // The lowest pairs with the PARTNER-th of the others.
 template <int SPARE, int PARTNER> INLINE void average(Held& held, Reader& reader) {
@@ -78,7 +110,7 @@ template <int SPARE, int PARTNER> INLINE void average(Held& held, Reader& reader
   const Real slope = reader.constant().re;
   FOR_EACH_WHERE(i, LOW + HIGH, 0) {
     Amplitude total = held[i];
-    UNROLL for (int member = 1; member < 4; member++) total = times_plus(Real(1), held[i | offsets[member]], total);
+    UNROLL for (int member = 1; member < 4; member++) total = plus(total, held[i | offsets[member]]);
     UNROLL for (int member = 0; member < 4; member++) {
       held[i | offsets[member]] = times_plus(slope, total, held[i | offsets[member]]);
     }

@@ -25,6 +25,7 @@ class Opcodes(NamedTuple):
     matrix_2: int = 64
     exchange: int = 96
     average: int = 128
+    channel: int = 144
 
 
 OPCODES = Opcodes()

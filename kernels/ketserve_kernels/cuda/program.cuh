@@ -1,4 +1,4 @@
-// The program of one launch. encoder.py writes it, and the two must agree.
+// The program of one launch. encoder.py and instructions.py write it, and must agree with this.
 //
 // A block owns a tile of 2^TILE_BITS amplitudes. The tile's bits occupy slots: the lowest THREAD_BITS number the
 // block's threads, and the other HELD_BITS number the amplitudes that each thread holds in registers.
@@ -25,6 +25,7 @@ enum Opcode : u32 {
   MATRIX_2 = 64,
   EXCHANGE = 96,
   AVERAGE = 128,  // Plus three times the slot of five that it leaves out, plus which of three pairings it has.
+  CHANNEL = 144,
 };
 
 // Where a tile is in the state: what each thread bit, and each register, adds to the address.

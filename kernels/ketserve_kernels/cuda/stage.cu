@@ -48,6 +48,7 @@ INLINE void store(const Held& held, Amplitude* state, const Program& program) {
 #define ON_MASKS(LOW, HIGH)                                                           \
   case PHASE + LOW + HIGH: phase<LOW + HIGH>(held, reader, place, count); break;      \
   case EXCHANGE + LOW + HIGH: mix<false, LOW + HIGH, LOW, HIGH>(held, reader, place); break;  \
+  case CHANNEL + LOW + HIGH: channel<LOW, HIGH>(held, reader); break;                 \
   case MATRIX_2 + LOW + HIGH: mix<false, LOW + HIGH, 0, LOW, HIGH, LOW + HIGH>(held, reader, place); break;
 
 #define ON_TWO(LOW, HIGH) ON_MASKS((1 << LOW), (1 << HIGH))
