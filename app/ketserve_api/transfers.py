@@ -18,7 +18,7 @@ from ketserve_api.media_types import CSV_TYPE, NPY_TYPE, VERSION_HEADER, choose_
 from ketserve_api.state_formats.entries import Decoder
 from ketserve_api.state_formats.npy import NpyDecoder, c_order, encode_header
 from ketserve_api.state_formats.text import TextDecoder, encode_lines
-from ketserve_store.errors import QuregLost, Unavailable
+from ketserve_store.errors import QuregLost, Unavailable, shutting_down
 from ketserve_store.files import StateReader, StateWriter, entry_type
 from ketserve_store.quregs import Transfer
 from ketserve_store.records import QuregRecord
@@ -43,7 +43,7 @@ async def receive_state(request: Request, caller: Caller, qureg: QuregRecord, if
         def store(chunks: list[bytes], is_last: bool) -> None:
             writer.write(decoder.decode(b"".join(chunks), is_last=is_last))
 
-        async for chunks in _batches(_keeping_alive(request.stream(), caller, qureg)):
+        async for chunks in _batches(_while_wanted(request.stream(), caller, qureg, if_version)):
             await run_sync(store, chunks, False)
         await run_sync(store, [], True)
         saved = await run_sync(writer.seal, decoder.order)
@@ -54,13 +54,17 @@ async def receive_state(request: Request, caller: Caller, qureg: QuregRecord, if
         await run_sync(writer.close)
 
 
-async def _keeping_alive(body: AsyncIterator[bytes], caller: Caller, qureg: QuregRecord) -> AsyncIterator[bytes]:
-    """A qureg does not expire while its upload makes progress, and an upload ends early if its qureg is deleted."""
+async def _while_wanted(
+    body: AsyncIterator[bytes], caller: Caller, qureg: QuregRecord, if_version: int | None
+) -> AsyncIterator[bytes]:
+    """Keeps the qureg from expiring while its upload makes progress, and ends an upload that can no longer succeed."""
     due = 0.0
     async for chunk in body:
+        if caller.store.is_closing:
+            raise shutting_down()
         if time.monotonic() >= due:
             with suppress(Unavailable):
-                await caller.quregs.keep(caller.owner, qureg.id)
+                await caller.quregs.keep(caller.owner, qureg.id, if_version)
             due = time.monotonic() + min(qureg.ttl_s / 4, _KEEP_EVERY_S)
         yield chunk
 

@@ -37,6 +37,10 @@ def no_worker() -> Unavailable:
     return Unavailable("no_worker", "No worker is ready. One may be starting, so try again shortly.")
 
 
+def shutting_down() -> Unavailable:
+    return Unavailable("shutting_down", "The service stopped before the transfer. Nothing was changed. Try again.")
+
+
 def storage_full() -> StorageFull:
     return StorageFull("storage_full", "The result store is full. Delete finished jobs, or try later.")
 

@@ -11,7 +11,7 @@ from ketserve.errors import KetserveError
 from ketserve.results import QuregPage
 from ketserve.states import StateShape
 from ketserve_store.budgets import qureg_bytes
-from ketserve_store.errors import BadDataDir, Conflict, NotFound, QuregLost, Unavailable, no_such_qureg
+from ketserve_store.errors import BadDataDir, Conflict, NotFound, QuregLost, Unavailable, no_such_qureg, shutting_down
 from ketserve_store.jobs import JobStore
 from ketserve_store.records import Idempotency, JobDescription, JobRecord, Order, QuregRecord, Submission, Task
 from ketserve_store.refusals import refusal
@@ -104,10 +104,13 @@ class QuregStore:
         if not await self._call("delete_qureg", owner, qureg_id):
             raise no_such_qureg(qureg_id)
 
-    async def keep(self, owner: str, qureg_id: str) -> None:
-        """Starts the qureg's `ttl_s` again."""
-        if not await self._call("keep_qureg", owner, qureg_id):
-            raise no_such_qureg(qureg_id)
+    async def keep(self, owner: str, qureg_id: str, if_version: int | None) -> None:
+        """Starts the qureg's `ttl_s` again, unless it has passed that version."""
+        match await self._call("keep_qureg", owner, qureg_id, "" if if_version is None else if_version):
+            case None:
+                raise no_such_qureg(qureg_id)
+            case bytes(detail):
+                raise Conflict("version_conflict", detail.decode())
 
     @asynccontextmanager
     async def transferring(
@@ -163,5 +166,5 @@ def _describe_task(shape: StateShape) -> JobDescription:
 
 def _failure(task: JobRecord) -> KetserveError:
     if task.error_code is None:
-        return Unavailable("shutting_down", "The service stopped before the transfer. Nothing was changed. Try again.")
+        return shutting_down()
     return _TASK_ERRORS.get(task.error_code, Unavailable)(task.error_code, task.error_detail)

@@ -265,3 +265,12 @@ def test_an_unknown_query_parameter_is_refused(api, scripted, method, path):
     refused = api.request(method, f"/v1/quregs{path.format(qureg)}?if_version=7", json={"num_qubits": 2})
     assert "if_version" in assert_problem(refused, 422, "invalid_parameter")
     assert [item["id"] for item in api.get("/v1/quregs").json()["items"]] == [qureg]
+
+
+def test_an_upload_that_cannot_succeed_is_refused_before_its_body_is_read(api, stepped):
+    qureg = create(api)
+    submit(api, job_on(qureg, gate("x", 0)))
+    stepped.drain()
+    assert "at version 1" in assert_problem(put(api, qureg, b"unread", if_version=0), 409, "version_conflict")
+    api.app.state.service.store.end_waits()
+    assert_problem(put(api, qureg, b"unread"), 503, "shutting_down")

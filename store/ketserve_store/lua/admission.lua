@@ -49,7 +49,7 @@ local function submit(fields_json, request)
 
   local qureg = fields.qureg and load_owned_qureg(fields.caller, fields.qureg)
   if qureg and fields.if_version and not can_reach(qureg, fields.if_version) then
-    return {'version_conflict', version_conflict(fields, qureg)}
+    return {'version_conflict', version_conflict(fields.if_version, qureg)}
   end
   if qureg and fields.task == 'download' and qureg.pending_jobs == '0' and qureg.saved_order == fields.order then
     local task = add_job(fields, request, qureg.worker)

@@ -20,10 +20,14 @@ local function delete_qureg(owner, id)
   return qureg ~= nil
 end
 
-local function keep_qureg(owner, id)
+local function keep_qureg(owner, id, if_version)
   local qureg = load_owned_qureg(owner, id)
-  if qureg and qureg.expires_at then restart_ttl(qureg) end
-  return qureg ~= nil
+  if not qureg then return false end
+  if if_version ~= '' and tonumber(if_version) < tonumber(qureg.version) then
+    return version_conflict(if_version, qureg)
+  end
+  if qureg.expires_at then restart_ttl(qureg) end
+  return true
 end
 
 -- The next download then goes to the worker, whose buffer may still be sound.

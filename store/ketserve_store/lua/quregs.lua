@@ -96,7 +96,7 @@ local function retire_qureg(qureg)
   update_qureg(qureg, {is_deleted = 1})
 end
 
-local function version_conflict(job, qureg)
-  return 'if_version: ' .. job.if_version .. ', but the qureg is at version ' .. qureg.version ..
+local function version_conflict(if_version, qureg)
+  return 'if_version: ' .. if_version .. ', but the qureg is at version ' .. qureg.version ..
     '. Nothing was changed. Look at the qureg again, or leave if_version out.'
 end

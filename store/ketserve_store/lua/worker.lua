@@ -67,7 +67,7 @@ local function claim(worker, incarnation, id, token, device)
   if not is_pending(job) then return false end
   local quregs = quregs_of(job)
   if job.if_version and tonumber(job.if_version) ~= tonumber(quregs[1].version) then
-    fail(job, 'version_conflict', version_conflict(job, quregs[1]))
+    fail(job, 'version_conflict', version_conflict(job.if_version, quregs[1]))
     return false
   end
   set_status(job, 'running')
