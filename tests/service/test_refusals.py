@@ -118,7 +118,8 @@ def test_without_redis(api, scripted, redis_server):
 
 def test_a_flood_of_jobs_leaves_the_queue_room_to_move(api, scripted, stored):
     first = submit(api)
-    stored.config_set("maxmemory", stored.info("memory")["used_memory"] + (1 << 20))
+    stored.setrange("ballast", 32 << 20, "x")  # A tenth of an empty Redis is less than the scripts that it must load.
+    stored.config_set("maxmemory", int((stored.info("memory")["used_memory"] + (1 << 20)) / 0.9))
     while (response := api.post("/v1/jobs", json=BELL_JOB)).status_code == 202:
         pass
 
