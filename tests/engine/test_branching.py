@@ -186,6 +186,28 @@ def test_collapse_onto_a_very_rare_branch(cpu):
     assert drawn(cpu.run(2, ops, {"s": shots(100)})["s"]).all()
 
 
+def repeat(count, *ops, **fields):
+    return {"op": "repeat", "count": count, "ops": list(ops), **fields}
+
+
+def until_one(rounds, angle):
+    attempt = repeat(1, gate("ry", 0, params=[angle]), gate("measure", 0), when={"clbits": [0], "equals": 0})
+    return [repeat(rounds, attempt), gate("id", 0)]
+
+
+@pytest.mark.parametrize("rows", [1, 4])
+@pytest.mark.parametrize("method", METHODS)
+def test_runs_keep_their_weights_far_below_the_smallest_float(cpu, monkeypatch, method, rows):
+    hold_at_most(monkeypatch, rows, 2, method)
+    unlikely = repeat(40, gate("ry", 1, params=[np.pi - 2e-5]), gate("collapse", 1, outcomes=[0]))
+    ops = [gate("ry", 0, params=[np.pi / 3]), gate("measure", 0), gate("x", 0, when={"expr": "c[0] > 1"}), unlikely]
+    found = cpu.run(2, ops, {"p": {"type": "probabilities"}, "s": shots(4000)}, method=method)
+    cpu.assert_close(found["p"], [0.75, 0.25, 0, 0])
+    assert_drawn_from(drawn(found["s"]), np.array([0.75, 0.25]))
+    found = cpu.run(2, until_one(40, np.pi - 2e-5), {"p": {"type": "probabilities"}}, method=method)
+    cpu.assert_close(found["p"], [0, 1, 0, 0])
+
+
 def test_many_rounds_of_noisy_feedback_stay_exact_on_a_density_matrix(cpu, passes):
     cycle = [gate("ry", 0, params=[0.4]), gate("amplitude_damp", 0, params=[0.1]), gate("cry", 0, 1, params=[1.1])]
     cycle += [gate("measure", 1, clbits=[0]), gate("rx", 0, params=[0.5], when={"clbits": [0], "equals": 1})]

@@ -1,5 +1,6 @@
 """The classical side of many runs: what each has measured, and which state it is in."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -22,17 +23,24 @@ class Histories(NamedTuple):
     """How many shots they are, or in an exact average their probability."""
     clbits: NDArray[np.uint32]
     """A row of words for each entry."""
+    exponent: int = 0
+    """Probabilities are in units of 2 to this power, since a long series of collapses would make them underflow."""
 
     @classmethod
     def first(cls, amount: float, num_clbits: int) -> "Histories":
         return cls(np.zeros(1, np.int64), np.array([amount]), np.zeros((1, count_words(num_clbits)), np.uint32))
 
     def take(self, chosen: Integers) -> "Histories":
-        return Histories(self.rows[chosen], self.amounts[chosen], self.clbits.take(chosen, axis=0))
+        return Histories(self.rows[chosen], self.amounts[chosen], self.clbits.take(chosen, axis=0), self.exponent)
 
     def followed_by(self, others: "Histories") -> "Histories":
         rows, amounts = np.append(self.rows, others.rows), np.append(self.amounts, others.amounts)
-        return Histories(rows, amounts, np.concatenate([self.clbits, others.clbits]))
+        return Histories(rows, amounts, np.concatenate([self.clbits, others.clbits]), self.exponent)
+
+    def rescaled(self) -> "Histories":
+        """The same probabilities, in units that bring the largest near 1."""
+        _, shift = math.frexp(self.amounts.max(initial=0))
+        return self._replace(amounts=np.ldexp(self.amounts, -shift), exponent=self.exponent + shift)
 
     def read(self, clbit: int) -> Integers:
         return (self.clbits[:, clbit // WORD_BITS] >> clbit % WORD_BITS & 1).astype(np.int64)
@@ -59,6 +67,20 @@ class Histories(NamedTuple):
         else:
             origins, outcomes, amounts = _draw_outcomes(chances, keys, self.amounts, rng)
         return self.take(origins)._replace(amounts=amounts), outcomes
+
+
+class TotalWeight:
+    """The probability of the batches seen so far."""
+
+    def __init__(self) -> None:
+        self._total, self._exponent = 0.0, 0
+
+    def add(self, histories: Histories) -> float:
+        """Returns their share of the new total."""
+        exponent = max(self._exponent, histories.exponent) if self._total else histories.exponent
+        added = math.ldexp(histories.amounts.sum(), histories.exponent - exponent)
+        self._total, self._exponent = math.ldexp(self._total, self._exponent - exponent) + added, exponent
+        return added / self._total
 
 
 def count_words(num_clbits: int) -> int:

@@ -14,7 +14,7 @@ from ketserve_kernels.addressing import ADDRESS_BYTES, address_map, addresses_at
 from ketserve_kernels.jit import jit
 from ketserve_kernels.runs.batch import Batch
 from ketserve_kernels.runs.failures import check_normalised
-from ketserve_kernels.runs.histories import WORD_BITS, Histories
+from ketserve_kernels.runs.histories import WORD_BITS, Histories, TotalWeight
 from ketserve_kernels.runs.tree import Visit
 from ketserve_kernels.runs.values import Bitstrings, Value
 
@@ -43,7 +43,7 @@ class ShotCollector:
         self._outputs, self._shots, self._seed, self._checks_norm = outputs, shots, seed, checks_norm
         self._ignores_layout = ignores_layout
         self._drawn: dict[int, _Drawn] = {}
-        self._weights: dict[int, float] = {}
+        self._weights: defaultdict[int, TotalWeight] = defaultdict(TotalWeight)
         self._generators: dict[tuple[int, int], np.random.Generator] = {}
 
     def add_shots(self, visit: Visit) -> None:
@@ -57,8 +57,8 @@ class ShotCollector:
         if not (wanted := self._wanted(visit.record)):
             return
         rng, weights = self._generator(ORDER, visit.position), visit.histories.amounts
-        self._weights[visit.position] = total = self._weights.get(visit.position, 0.0) + weights.sum()
-        replaced = rng.choice(self._shots, rng.binomial(self._shots, weights.sum() / total), replace=False)
+        share = self._weights[visit.position].add(visit.histories)
+        replaced = rng.choice(self._shots, rng.binomial(self._shots, share), replace=False)
         if not len(replaced):
             return
         shots = rng.multinomial(len(replaced), weights / weights.sum())

@@ -1,7 +1,8 @@
 """The outputs that describe a state, and their exact averages over the runs of a circuit."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,7 @@ from ketserve.validation import output_place
 from ketserve_kernels.readouts import comparisons
 from ketserve_kernels.readouts.chances import largest
 from ketserve_kernels.runs.failures import NORM_TOLERANCES, SimulationFailure, too_many_branches
+from ketserve_kernels.runs.histories import TotalWeight
 from ketserve_kernels.runs.tree import Visit
 from ketserve_kernels.runs.values import Likeliest, Value
 from ketserve_kernels.system import System
@@ -31,15 +33,11 @@ MOST_SUMMED_BITS = 26
 """An output that is not linear in the state is computed from an average that is, of up to 2^26 numbers."""
 
 
-class _Sum(NamedTuple):
-    weight: float
-    total: NDArray[Any]
-
-
 class Averages:
     def __init__(self, outputs: Mapping[str, Output], quregs: Mapping[str, System]) -> None:
         self._outputs, self._quregs = outputs, quregs
-        self._sums: dict[tuple[int, str], _Sum] = {}
+        self._weights: defaultdict[int, TotalWeight] = defaultdict(TotalWeight)
+        self._means: dict[tuple[int, str], NDArray[Any]] = {}
         self._shape: StateShape
 
     def add(self, visit: Visit) -> Iterator[tuple[str, Value]]:
@@ -48,8 +46,8 @@ class Averages:
         if not names:
             return
         weights = np.bincount(visit.histories.rows, visit.histories.amounts, visit.batch.num_rows)
-        self._shape, weight = visit.batch.shape, float(weights.sum())
-        with visit.batch.blended(weights / weight) as system:
+        self._shape, share = visit.batch.shape, self._weights[visit.position].add(visit.histories)
+        with visit.batch.blended(weights / weights.sum()) as system:
             for name in names:
                 output = self._outputs[name]
                 if visit.has_branched and not system.is_density and _needs_a_vector(output):
@@ -57,14 +55,12 @@ class Averages:
                 if visit.has_all_runs:
                     yield name, self._read(output, system)
                     continue
-                before = self._sums.get((visit.position, name), _Sum(0, np.zeros(())))
-                part = weight * self._linear_part(self._stand_in(name, output), system)
-                self._sums[visit.position, name] = _Sum(before.weight + weight, before.total + part)
+                part = share * self._linear_part(self._stand_in(name, output), system)
+                self._means[visit.position, name] = part + (1 - share) * self._means.get((visit.position, name), 0)
 
     def values(self) -> Iterator[tuple[str, Value]]:
-        for position, name in sorted(self._sums):
-            weight, total = self._sums.pop((position, name))
-            yield name, self._from_linear(self._outputs[name], total / weight)
+        for position, name in sorted(self._means):
+            yield name, self._from_linear(self._outputs[name], self._means.pop((position, name)))
 
     def _read(self, output: Output, system: System) -> Value:
         match output:

@@ -183,7 +183,7 @@ class Tree:
         self._has_branched |= len(choice.outcomes) > len(histories.rows)
         if isinstance(step, PostSelection) and len(choice.outcomes) < len(histories.rows):
             self._last_selection = step.place
-        return choice
+        return choice if rng else _without_underflow(choice)
 
     def _generator(self, stream: int) -> np.random.Generator | None:
         if not self._seed:
@@ -191,6 +191,12 @@ class Tree:
         return np.random.default_rng(
             np.random.SeedSequence(self._seed.entropy, spawn_key=(*self._seed.spawn_key, stream))
         )
+
+
+def _without_underflow(choice: Choice) -> Choice:
+    histories = choice.histories.rescaled()
+    kept = np.flatnonzero(histories.amounts)
+    return Choice(histories.take(kept), choice.outcomes[kept], choice.realise)
 
 
 def _divide(choice: Choice, num_parents: int, most_branches: int) -> list[_Part]:
