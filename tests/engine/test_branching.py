@@ -208,6 +208,12 @@ def test_runs_keep_their_weights_far_below_the_smallest_float(cpu, monkeypatch, 
     cpu.assert_close(found["p"], [0, 1, 0, 0])
 
 
+def test_a_deep_tree_with_few_leaves_is_averaged(cpu, monkeypatch):
+    hold_at_most(monkeypatch, 1, 1, "statevector")
+    found = cpu.run(1, until_one(100, 2.0), {"p": {"type": "probabilities"}}, method="statevector")
+    cpu.assert_close(found["p"], [0, 1])
+
+
 def test_many_rounds_of_noisy_feedback_stay_exact_on_a_density_matrix(cpu, passes):
     cycle = [gate("ry", 0, params=[0.4]), gate("amplitude_damp", 0, params=[0.1]), gate("cry", 0, 1, params=[1.1])]
     cycle += [gate("measure", 1, clbits=[0]), gate("rx", 0, params=[0.5], when={"clbits": [0], "equals": 1})]

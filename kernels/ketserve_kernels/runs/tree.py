@@ -85,19 +85,21 @@ class Tree:
     def explore(self, visit: Callable[[Visit], None]) -> None:
         """Calls `visit` at each record, for each batch that reaches it. Closing the last batch is left to `close`."""
         self._batch = self._start()
-        leaves, share_done, has_survivors = 0, 0.0, False
+        shares: list[float] = []
+        has_survivors = False
         while True:
             ending = self._follow(self._forks[-1] if self._forks else None, visit)
             if isinstance(ending, _Fork):
                 self._begin(ending)
                 continue
             has_survivors |= ending
-            leaves, share_done = leaves + 1, share_done + (self._forks[-1].share if self._forks else 1)
+            if not self._seed:
+                shares.append(self._forks[-1].share if self._forks else 1)
             while self._forks and self._forks[-1].is_on_last:
                 self._forks.pop()
             if not self._forks:
                 break
-            if not self._seed and leaves >= LEAVES_TO_JUDGE_BY and leaves > MOST_EXACT_LEAVES * share_done:
+            if _has_too_many_leaves(shares):
                 raise too_many_branches()
             self._return_to_last_fork()
         if not has_survivors:
@@ -191,6 +193,13 @@ class Tree:
         return np.random.default_rng(
             np.random.SeedSequence(self._seed.entropy, spawn_key=(*self._seed.spawn_key, stream))
         )
+
+
+def _has_too_many_leaves(shares: list[float]) -> bool:
+    """From the shares of the leaves so far. Very unequal ones, as in a loop that ends on success, predict nothing."""
+    leaves, done = len(shares), sum(shares)
+    can_judge = leaves >= LEAVES_TO_JUDGE_BY and done <= leaves**2 * shares[0]
+    return leaves > MOST_EXACT_LEAVES * (done if can_judge else 1)
 
 
 def _without_underflow(choice: Choice) -> Choice:
