@@ -1,6 +1,6 @@
 """A lowered circuit: a flat list of instructions, with no loops and no jumps."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -11,7 +11,7 @@ from ketserve.operators import Operators
 from ketserve.values import Complexes, Integers
 
 
-class Condition(Protocol):
+class Condition(Hashable, Protocol):
     @property
     def clbits(self) -> tuple[int, ...]:
         """The clbits that it reads."""

@@ -214,6 +214,22 @@ def test_a_deep_tree_with_few_leaves_is_averaged(cpu, monkeypatch):
     cpu.assert_close(found["p"], [0, 1])
 
 
+def test_clbits_that_no_shot_reads_do_not_multiply_the_branches_to_collapse(cpu):
+    ops = [op for clbit in range(30) for op in (gate("h", 0), gate("measure", 0, clbits=[clbit]))]
+    found = cpu.run(1, [*ops, gate("collapse", 0, outcomes=[1])], {"s": shots(1000, clbits=[29, 3])})
+    assert_drawn_from(drawn(found["s"]), np.array([0, 0.5, 0, 0.5]))
+
+
+def test_a_long_noisy_circuit_can_be_stopped_while_it_is_planned(cpu, monkeypatch):
+    def stop():
+        raise InterruptedError
+
+    monkeypatch.setattr(jobs, "Tree", None)
+    job = cpu.check(1, [repeat(1000, gate("bit_flip", 0, params=[0.1]))], {"s": shots(1)}, method="statevector")
+    with pytest.raises(InterruptedError):
+        jobs.run_stateless(cpu.backend, job, 0, print, stop=stop)
+
+
 def test_many_rounds_of_noisy_feedback_stay_exact_on_a_density_matrix(cpu, passes):
     cycle = [gate("ry", 0, params=[0.4]), gate("amplitude_damp", 0, params=[0.1]), gate("cry", 0, 1, params=[1.1])]
     cycle += [gate("measure", 1, clbits=[0]), gate("rx", 0, params=[0.5], when={"clbits": [0], "equals": 1})]

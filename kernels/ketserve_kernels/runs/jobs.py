@@ -65,10 +65,10 @@ def run_stateless(
     # Post-selection reweighs the runs, so shots can be shared out only once every weight is known.
     reweighs = any(isinstance(one, Collapse) for one in run.program.instructions[first_random:])
     for shots, collector in run.collectors.items():
-        route = run.route_with_shots()
         if reweighs:
-            explore(route, None, collector.add_weighted)
+            explore(run.planner.route(run.ending, collector.read_clbits), None, collector.add_weighted)
         else:
+            route = run.route_with_shots()
             at_once = MOST_SHOT_WORDS // count_words(route.num_clbits)
             for number, done in enumerate(range(0, shots, at_once)):
                 explore(route, min(at_once, shots - done), collector.add_shots, number)
@@ -112,7 +112,7 @@ class _JobRun:
         self.program = job.program()
         self.ending = Record(tuple(name for name in job.outputs if name not in job.recorded), self.program.measured)
         checks_norm = not keeps_norm(job, self.program)
-        self.planner = RoutePlanner(self.program, job.shape.kind == "density_matrix", checks_norm, quregs)
+        self.planner = RoutePlanner(self.program, job.shape.kind == "density_matrix", checks_norm, quregs, stop)
 
         by_shots: dict[int, dict[str, Shots]] = {}
         for name, output in job.outputs.items():
@@ -127,6 +127,7 @@ class _JobRun:
         self._last_history: Histories
 
     def route_with_shots(self) -> Route:
+        """It keeps every clbit, so that which ones the outputs read does not change the draws."""
         return self.planner.route(self.ending, (1 << self._job.num_clbits) - 1)
 
     def report_one_run(self, visit: Visit) -> None:

@@ -23,6 +23,7 @@ from ketserve.program import (
     SetAmplitudes,
 )
 from ketserve.values import Integers
+from ketserve_kernels.backend import Stop
 from ketserve_kernels.bits import mask_of
 from ketserve_kernels.operator_lists import entries_of, on_each, targets_of
 from ketserve_kernels.runs.channel_steps import KrausMap, KrausStep, PauliStep, pauli_steps
@@ -54,10 +55,12 @@ class _IsSet:
 
 
 class RoutePlanner:
-    def __init__(self, program: Program, is_density: bool, checks_norm: bool, quregs: Mapping[str, System]) -> None:
+    def __init__(
+        self, program: Program, is_density: bool, checks_norm: bool, quregs: Mapping[str, System], stop: Stop
+    ) -> None:
         self._program, self._is_density, self._checks_norm, self._quregs = program, is_density, checks_norm, quregs
-        self._scratch = program.num_clbits
-        self._kraus_maps: dict[bytes, KrausMap] = {}
+        self._scratch, self._stop = program.num_clbits, stop
+        self._kraus_map, self._channel_steps = cache(_kraus_map), cache(self._new_channel_steps)
 
     def first_random(self) -> int | None:
         """The first instruction at which runs can differ."""
@@ -69,7 +72,9 @@ class RoutePlanner:
         steps: list[Waypoint] = []
         live_clbits: list[int] = []
         live, steps_of = 0, cache(lambda *arguments: list(self._steps(*arguments)))
+        masks: dict[int, int] = {}  # Equal ones are shared, since each may have thousands of bits.
         for instruction in reversed([*self._program.instructions, ending]):
+            self._stop()
             if isinstance(instruction, Record):
                 live |= (read_clbits or 0) & ~mask_of(instruction.measured)
             elif isinstance(instruction, Measure) and instruction.is_final and read_clbits is None:
@@ -78,7 +83,7 @@ class RoutePlanner:
             for step in reversed(steps_of(instruction, is_unread, read_clbits is not None)):
                 live = _live_before(step, live)
                 steps.append(step)
-                live_clbits.append(live)
+                live_clbits.append(masks.setdefault(live, live))
         can_merge = not any(isinstance(one, SetAmplitudes | Combine) for one in self._program.instructions)
         return Route(steps[::-1], live_clbits[::-1], self._scratch + 1, can_merge or self._is_density)
 
@@ -127,18 +132,27 @@ class RoutePlanner:
     def _with_channels(self, operators: Operators, when: Condition | None) -> Iterator[Step]:
         start = 0
         for index in np.flatnonzero(operators.kinds >= Kind.KRAUS).tolist():
+            self._stop()
             if index > start:
-                yield _applying(operators.part(start, index), when)
-            start, kind, entries = index + 1, operators.kinds[index], entries_of(operators, index)
-            qubits = tuple(targets_of(operators, index).tolist())
-            if kind != Kind.KRAUS:
-                yield from pauli_steps(qubits, kind == Kind.DEPOLARIZE, entries[0].real, self._scratch, when)
-                continue
-            if (key := entries.tobytes()) not in self._kraus_maps:
-                self._kraus_maps[key] = KrausMap(entries[1:].reshape(-1, 1 << len(qubits), 1 << len(qubits)))
-            yield KrausStep(qubits, self._kraus_maps[key], when=when)
+                yield _applying_part(operators, start, index, when)
+            start, qubits = index + 1, tuple(targets_of(operators, index).tolist())
+            yield from self._channel_steps(operators.kinds[index], qubits, entries_of(operators, index).tobytes(), when)
         if start < len(operators.kinds):
-            yield _applying(operators.part(start, len(operators.kinds)), when)
+            yield _applying_part(operators, start, len(operators.kinds), when)
+
+    def _new_channel_steps(self, kind: int, qubits: tuple[int, ...], data: bytes, when: Condition | None) -> list[Step]:
+        if kind == Kind.KRAUS:
+            return [KrausStep(qubits, self._kraus_map(data, len(qubits)), when=when)]
+        return list(pauli_steps(qubits, kind == Kind.DEPOLARIZE, np.frombuffer(data)[0], self._scratch, when))
+
+
+def _kraus_map(data: bytes, width: int) -> KrausMap:
+    return KrausMap(np.frombuffer(data, complex)[1:].reshape(-1, 1 << width, 1 << width))
+
+
+def _applying_part(operators: Operators, start: int, stop: int, when: Condition | None) -> Edit:
+    """The part is cut only when it runs, since its views take more memory than the step."""
+    return Edit(lambda batch, rows: batch.apply(operators.part(start, stop), rows), when=when)
 
 
 def _applying(operators: Operators, when: Condition | None, left_only: bool = False) -> Edit:

@@ -11,6 +11,7 @@ from ketserve.output_types import Shots
 from ketserve.program import Record
 from ketserve.values import Integers, Reals
 from ketserve_kernels.addressing import ADDRESS_BYTES, address_map, addresses_at
+from ketserve_kernels.bits import mask_of
 from ketserve_kernels.jit import jit
 from ketserve_kernels.runs.batch import Batch
 from ketserve_kernels.runs.failures import check_normalised
@@ -45,6 +46,10 @@ class ShotCollector:
         self._drawn: dict[int, _Drawn] = {}
         self._weights: defaultdict[int, TotalWeight] = defaultdict(TotalWeight)
         self._generators: dict[tuple[int, int], np.random.Generator] = {}
+
+    @property
+    def read_clbits(self) -> int:
+        return mask_of({bit for output in self._outputs.values() if output.of_clbits for bit in output.bits})
 
     def add_shots(self, visit: Visit) -> None:
         """For histories that hold shots."""
