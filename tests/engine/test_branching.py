@@ -44,6 +44,10 @@ def shots(count, **fields):
     return {"type": "samples", "shots": count, **fields}
 
 
+def repeat(count, *ops, **fields):
+    return {"op": "repeat", "count": count, "ops": list(ops), **fields}
+
+
 def drawn(bitstrings):
     return bitstrings.words[:, 0]
 
@@ -134,6 +138,16 @@ def test_certain_outcomes_do_not_branch(engine, passes):
     engine.assert_close(abs(found["a"]), abs(np.array([np.cos(1.75), 0, np.sin(1.75), 0, 0, 0, 0, 0])))
 
 
+def test_the_rounding_of_a_deep_circuit_is_not_an_outcome():
+    rng, single = np.random.default_rng(0), Engine(backend_named("cpu"), "single")
+    layers = [op for _ in range(5) for op in scramble(rng, 7)]
+    ops = [repeat(1000, *layers), repeat(1000, *(op | {"inverse": True} for op in layers[::-1]))]
+    with pytest.raises(SimulationFailure, match="cannot collapse"):
+        single.run(7, [*ops, gate("collapse", 0, outcomes=[1])], {"s": shots(1)})
+    rare = [gate("ry", 7, params=[2e-4]), gate("collapse", 7, outcomes=[1])]
+    assert drawn(single.run(8, ops + rare, {"s": shots(1)})["s"]) == 128
+
+
 def test_runs_in_equal_states_merge_and_keep_their_own_clbits(cpu, passes):
     ops = []
     for clbit in range(70):
@@ -184,10 +198,6 @@ def test_a_record_sees_only_what_came_before_it(cpu, method):
 def test_collapse_onto_a_very_rare_branch(cpu):
     ops = [gate("ry", 0, params=[2e-9]), gate("measure", 0), gate("cx", 0, 1), gate("collapse", 1, outcomes=[1])]
     assert drawn(cpu.run(2, ops, {"s": shots(100)})["s"]).all()
-
-
-def repeat(count, *ops, **fields):
-    return {"op": "repeat", "count": count, "ops": list(ops), **fields}
 
 
 def until_one(rounds, angle):

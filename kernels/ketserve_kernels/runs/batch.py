@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from ketserve.matrices import X
-from ketserve.operators import Kind, Operators
+from ketserve.operators import Kind, Operators, Precision
 from ketserve.program import Apply, SetAmplitudes
 from ketserve.states import Change, StateShape
 from ketserve.values import Complexes, Integers, Reals
@@ -22,6 +22,7 @@ from ketserve_kernels.system import System
 BATCH_BITS = 22
 """Three batches of this size fit in a job's workspace."""
 MOST_WAITING = 4096
+ROUNDING_ERRORS: dict[Precision, float] = {"single": 2**-23, "double": 2**-52}
 
 
 def most_rows(shape: StateShape) -> int:
@@ -36,9 +37,15 @@ class Batch:
         self._system, self._on_change = system, on_change
         self._waiting: list[Operators] = []
         self._waiting_entries = 0
+        self._depth = 0
 
     def close(self) -> None:
         self._system.close()
+
+    @property
+    def negligible_chance(self) -> float:
+        """Each operator so far may have added the square of one rounding error."""
+        return max(self._system.negligible_chance, self._depth * ROUNDING_ERRORS[self.shape.precision] ** 2)
 
     def settled(self) -> System:
         """Runs the operators that were waiting for others to share their passes."""
@@ -55,7 +62,7 @@ class Batch:
 
     def copy(self) -> "Batch":
         twin = Batch(self._empty_system(self.num_rows))
-        twin.num_rows = self.num_rows
+        twin.num_rows, twin._depth = self.num_rows, self._depth
         with closed_on_error(twin._system):
             clone(twin._system.register, self.settled().register)
         return twin
@@ -66,6 +73,7 @@ class Batch:
         return system.readout.chances([*qubits, *system.row_qubits]).reshape(-1, 1 << len(qubits))[: self.num_rows]
 
     def apply(self, operators: Operators, rows: Integers | None = None, left_only: bool = False) -> None:
+        self._depth += len(operators.kinds)
         if rows is not None and len(rows) < self.num_rows:
             with self._gathered(Terms.one_each(rows << self.shape.index_bits)) as chosen:
                 chosen.apply(operators, left_only)

@@ -104,7 +104,7 @@ class PostSelection(Step):
 def without_rounding(chances: Reals, batch: Batch) -> Reals:
     """Zeroes the chances that are only rounding error. A state that is all zero gets its first outcome."""
     check_finite(chances)
-    least = batch.settled().negligible_chance * np.abs(chances).sum(axis=1, keepdims=True)
+    least = batch.negligible_chance * np.abs(chances).sum(axis=1, keepdims=True)
     kept = np.where(chances > least, chances, 0.0)
     kept[~kept.any(axis=1), 0] = 1
     return kept
