@@ -4,6 +4,7 @@ A density matrix takes any amount of noise in one run, but has the square of a v
 for each branch, which is a combination of the outcomes of channels, resets and mid-circuit measurements.
 """
 
+import math
 from collections.abc import Collection
 from typing import Literal
 
@@ -12,12 +13,16 @@ from ketserve.context import KIND_NAMES, Context
 from ketserve.operators import Method
 from ketserve.output_types import Output, Purity, Shots
 from ketserve.problems import Problem, plural
+from ketserve.reweighing import reweighs_runs
 from ketserve.sizing import MAX_DENSITY_QUBITS
 from ketserve.states import DebugState, InitialState, StateShape
 from ketserve.steps import Tally
 
+TINY_DENSITY_QUBITS = 10
 SMALL_DENSITY_QUBITS = 13
 """Such a matrix takes 1 GiB in double precision."""
+PURITY_BRANCH_BITS = 9
+"""So many small vectors fit one batch, beyond which their purity is slow."""
 FEW_BRANCH_BITS = 10
 MOST_BRANCH_BITS = 20
 
@@ -31,6 +36,7 @@ def choose_shape(
     context: Context,
 ) -> StateShape:
     """The shape of the state of a job that is not on a qureg."""
+    averages = _has_exact_outputs(outputs) or (tally.collapses and reweighs_runs(circuit))
     if method != "auto":
         kind, cause, alternative = method, f"method is {method!r}", "change method"
     elif context.needs:
@@ -39,11 +45,12 @@ def choose_shape(
     else:
         # These two address the entries of the state, so their meaning must not hang on an estimate of cost.
         is_indexed = isinstance(initial_state, DebugState) or context.furthest_write[0] > 0
-        kind = "density_matrix" if not is_indexed and _favours_matrix(circuit, tally, outputs) else "statevector"
+        favours_matrix = _favours_matrix_for_average if averages else _favours_matrix_for_shots
+        kind = "density_matrix" if not is_indexed and favours_matrix(circuit, tally, outputs) else "statevector"
         cause = alternative = ""
     shape = StateShape(circuit.num_qubits, kind, context.precision)
     check_shape(shape, context, "circuit", cause, alternative)
-    if kind == "statevector" and _has_exact_outputs(outputs):
+    if kind == "statevector" and averages:
         _check_branches(circuit)
     return shape
 
@@ -68,15 +75,25 @@ def _has_exact_outputs(outputs: Collection[Output]) -> bool:
     return not all(isinstance(output, Shots) for output in outputs)
 
 
-def _favours_matrix(circuit: Circuit, tally: Tally, outputs: Collection[Output]) -> bool:
-    size, has_noise = circuit.num_qubits, circuit.noise_bits is not None
-    if not _has_exact_outputs(outputs):
-        # A density matrix branches too, at each mid-circuit measurement.
-        return has_noise and size + tally.mid_circuit_qubits <= SMALL_DENSITY_QUBITS
+def _favours_matrix_for_shots(circuit: Circuit, tally: Tally, outputs: Collection[Output]) -> bool:
+    size, shots = circuit.num_qubits, max((output.shots for output in outputs if isinstance(output, Shots)), default=1)
+    # A density matrix branches too, at each mid-circuit measurement, while vectors never outnumber the shots.
+    if size > SMALL_DENSITY_QUBITS or size + tally.mid_circuit_qubits > max(SMALL_DENSITY_QUBITS, math.log2(shots)):
+        return False
+    if size > TINY_DENSITY_QUBITS:
+        return (circuit.noise_bits or 0) > size
+    return circuit.noise_bits is not None or tally.reset_qubits > size
+
+
+def _favours_matrix_for_average(circuit: Circuit, tally: Tally, outputs: Collection[Output]) -> bool:
+    size, noise_bits = circuit.num_qubits, circuit.noise_bits
     if size > SMALL_DENSITY_QUBITS:
-        return size <= MAX_DENSITY_QUBITS and (circuit.noise_bits or 0) > FEW_BRANCH_BITS
-    readings = tally.mid_circuit_qubits + tally.reset_qubits
-    return has_noise or readings > size or (readings > 0 and Purity() in outputs)
+        return size <= MAX_DENSITY_QUBITS and (noise_bits or 0) > FEW_BRANCH_BITS
+    if size <= TINY_DENSITY_QUBITS and noise_bits is not None:
+        return True
+    # A matrix absorbs no measurement that shots have to report.
+    branch_bits = (noise_bits or 0) + tally.reset_qubits + tally.mid_circuit_qubits * _has_exact_outputs(outputs)
+    return branch_bits > (min(size, PURITY_BRANCH_BITS) if Purity() in outputs else size)
 
 
 def _check_branches(circuit: Circuit) -> None:
@@ -88,4 +105,5 @@ def _check_branches(circuit: Circuit) -> None:
             f"channels' outcomes, but the limit for {plural(circuit.num_qubits, 'qubit')} is 2^{most_bits}"
         )
         matrix = "the method 'density_matrix'" + ("" if could_be_matrix else f" on up to {MAX_DENSITY_QUBITS} qubits")
-        raise Problem(f"{finding}. Ask only for counts or samples, or use {matrix}.", "outputs", "limit_exceeded")
+        remedy = f"Ask only for counts or samples, with no collapse after a random step, or use {matrix}"
+        raise Problem(f"{finding}. {remedy}.", "outputs", "limit_exceeded")

@@ -34,6 +34,7 @@ class Op:
     size: int = 1
     """What one use counts towards `max_ops`, unless `read_fields` says."""
     unitary: bool = True
+    is_channel: bool = False
 
     @cached_property
     def accepted_fields(self) -> frozenset[str]:
@@ -48,7 +49,7 @@ class Op:
 def _channel(
     name: str, summary: str, rule: rules.Rule, params: tuple[str, ...], read: op_fields.FieldReader, *required: str
 ) -> Op:
-    return Op(name, None, summary, rule, params, required=required, read_fields=read, unitary=False)
+    return Op(name, None, summary, rule, params, required=required, read_fields=read, unitary=False, is_channel=True)
 
 
 def _raw_operator(name: str, summary: str, rule: rules.Rule, field: str, read: op_fields.FieldReader) -> Op:

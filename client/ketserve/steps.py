@@ -50,6 +50,7 @@ class Tally:
     final_clbits: set[int] = field(default_factory=set)
     mid_circuit_qubits: int = 0
     reset_qubits: int = 0
+    collapses: int = 0
     record_ops: int = 0
     records: Counter[str] = field(default_factory=Counter)
     """How often each output is recorded. One that only a loop of no turns names is here too."""
@@ -66,6 +67,8 @@ def count_actions(steps: Sequence[Step]) -> Tally:
                 tally.mid_circuit_qubits += times * len(action.qubits)
         elif isinstance(action, Reset):
             tally.reset_qubits += times * len(action.qubits)
+        elif isinstance(action, Collapse):
+            tally.collapses += times
         elif isinstance(action, Record):
             tally.record_ops += times
             for name in action.outputs:

@@ -5,6 +5,7 @@ from tests.client.helpers import ops_job, refusal
 VECTOR, MATRIX = "statevector", "density_matrix"
 SHOTS, EXACT, PURITY = {"type": "counts"}, {"type": "probabilities", "qubits": [0]}, {"type": "purity"}
 RESET, MEASURE = {"op": "reset", "qubits": [0]}, {"op": "measure", "qubits": [0]}
+COLLAPSE, MANY_SHOTS = {"op": "collapse", "qubits": [0], "outcomes": [0]}, {"type": "counts", "shots": 1 << 20}
 LEFT = {"op": "diagonal_operator", "qubits": [0], "values": [1, 2], "side": "left"}
 
 
@@ -34,8 +35,11 @@ def request(num_qubits, ops, output, **fields):
         (2, [flips(1)], {"type": "fidelity", "qureg": "vector"}, MATRIX),
         (2, [flips(1), {"op": "set_amplitudes", "values": [1]}], EXACT, VECTOR),
         (2, [flips(0)], EXACT, VECTOR),
-        (13, [flips(1)], EXACT, MATRIX),
-        (13, [RESET], PURITY, MATRIX),
+        (10, [flips(1)], EXACT, MATRIX),
+        (13, [flips(13)], EXACT, VECTOR),
+        (13, [flips(13), RESET], EXACT, MATRIX),
+        (13, [times(9, RESET)], PURITY, VECTOR),
+        (13, [times(10, RESET)], PURITY, MATRIX),
         (2, [MEASURE, RESET, MEASURE], EXACT, VECTOR),
         (2, [times(2, MEASURE), RESET], EXACT, MATRIX),
         (14, [times(99, RESET)], PURITY, VECTOR),
@@ -46,10 +50,19 @@ def request(num_qubits, ops, output, **fields):
         (14, [{"op": "depolarize", "qubits": [0, 1, 2, 3, 4, 5], "params": [0.1]}], EXACT, MATRIX),
         (17, [{"op": "phase_damp", "qubits": list(range(11)), "params": [0.1]}], EXACT, MATRIX),
         (18, [flips(10)], EXACT, VECTOR),
-        (13, [flips(1), MEASURE], SHOTS, MATRIX),
-        (13, [MEASURE, flips(1)], SHOTS, VECTOR),
+        (13, [flips(13), MEASURE], SHOTS, VECTOR),
+        (13, [flips(14), MEASURE], SHOTS, MATRIX),
+        (13, [MEASURE, flips(14)], SHOTS, VECTOR),
+        (4, [times(16, MEASURE, flips(1))], SHOTS, VECTOR),
+        (4, [times(16, MEASURE, flips(1))], MANY_SHOTS, MATRIX),
+        (14, [flips(30), COLLAPSE], SHOTS, MATRIX),
+        (14, [MEASURE, COLLAPSE, flips(30)], SHOTS, MATRIX),
+        (14, [times(2, COLLAPSE, flips(30))], SHOTS, MATRIX),
+        (14, [times(0, RESET), times(1, COLLAPSE, flips(30))], SHOTS, VECTOR),
+        (4, [times(9, MEASURE), COLLAPSE], SHOTS, VECTOR),
         (30, [flips(1000)], SHOTS, VECTOR),
-        (2, [times(99, RESET)], SHOTS, VECTOR),
+        (2, [times(99, RESET)], SHOTS, MATRIX),
+        (11, [times(99, RESET)], SHOTS, VECTOR),
     ],
 )
 def test_the_automatic_choice(num_qubits, ops, output, method):
@@ -87,6 +100,7 @@ def test_a_method_that_is_asked_for_is_used():
         (request(18, [], SHOTS, method=MATRIX), "circuit", "limit for a density matrix is 17"),
         (request(18, [LEFT], SHOTS), "circuit", "limit for a density matrix is 17"),
         (request(2, [flips(21)], EXACT, method=VECTOR), "outputs", "2^21.0 combinations"),
+        (request(18, [flips(11), COLLAPSE], SHOTS), "outputs", "no collapse after a random step"),
         (request(18, [flips(11)], EXACT), "outputs", "2^10. Ask only for counts or samples"),
         (
             request(2, [{"op": "set_amplitudes", "start": 16, "values": [1]}], SHOTS, method=MATRIX),
