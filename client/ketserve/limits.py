@@ -27,5 +27,7 @@ class Limits:
     max_named_quregs: int = 64
     """Different quregs in one request."""
     max_shots: int = 10_000_000
+    max_shot_bytes: int = 1 << 30
+    """The shots of one output, over all its records. They are held before they are counted."""
     max_result_bytes: int = 512 << 20
     """Arrays and their JSON form together, as estimated at submission."""

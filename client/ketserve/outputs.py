@@ -23,7 +23,7 @@ from ketserve.output_types import (
 )
 from ketserve.problems import Problem, at, check_limit, show
 from ketserve.result_sizes import MAX_INLINE_ENTRIES as MAX_INLINE_ENTRIES
-from ketserve.result_sizes import result_bytes
+from ketserve.result_sizes import result_bytes, shot_bytes
 from ketserve.steps import Tally
 from ketserve.validation import output_place
 from ketserve.values import Integers, bit_mask, check_index
@@ -41,7 +41,9 @@ def read_outputs(
             _check_name(name)
             outputs[name] = reader.read(request, place)
             size = result_bytes(outputs[name], reader.num_qubits, context.precision, tally)
-            context.budget.spend("max_result_bytes", size * tally.records.get(name, 1))
+            times = tally.records.get(name, 1)
+            context.budget.spend("max_result_bytes", size * times)
+            check_limit(context.budget.limits, "max_shot_bytes", shot_bytes(outputs[name]) * times)
     return outputs
 
 

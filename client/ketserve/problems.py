@@ -27,6 +27,7 @@ _COUNTED = {
     "max_outputs": ("outputs", "Spread the outputs over several jobs"),
     "max_named_quregs": ("quregs named in one request", "Spread them over several jobs"),
     "max_shots": ("shots", "Spread the shots over several jobs"),
+    "max_shot_bytes": ("bytes to hold the shots", "Ask for fewer clbits, shots or records"),
     "max_result_bytes": ("bytes of results", "Ask for fewer qubits, indices, shots or records"),
 }
 

@@ -35,5 +35,10 @@ def result_bytes(output: Output, num_qubits: int, precision: Precision, tally: T
             return _JSON_COMPLEX_BYTES
 
 
+def shot_bytes(output: Output) -> int:
+    """What one evaluation holds, however few bitstrings it counts."""
+    return output.shots * 8 * -(-len(output.bits) // 64) if isinstance(output, Shots) else 0
+
+
 def _array_bytes(entries: int, entry_bytes: int, json_bytes: int) -> int:
     return entries * (entry_bytes + (json_bytes if entries <= MAX_INLINE_ENTRIES else 0))

@@ -10,6 +10,7 @@ from tests.client.helpers import HEADER, refusal
 from tests.random_circuits import as_pairs
 
 EYE = [[int(row == column) for column in range(8)] for row in range(8)]
+MOST_COUNTS = {"o": {"type": "counts", "shots": 10**7}}
 H = {"op": "h", "qubits": [0]}
 RECORD = {"op": "record", "outputs": ["o"]}
 TROTTER = {"op": "trotter", "params": [1], "observable": [{"pauli": "X0"}]}
@@ -79,6 +80,8 @@ def observable(*terms):
         (program("qreg q[1]; x q" + ",q" * 100_000), "max_list_length"),
         (program("".join(f"creg c{index}[0];" for index in range(5000))), "max_list_length"),
         (request(outputs={"o": {"type": "counts", "shots": 10**30}}), "max_shots"),
+        (request({"op": "measure", "qubits": [0], "clbits": [4095]}, outputs=MOST_COUNTS), "max_shot_bytes"),
+        (request(loops(1, 14, {"op": "record", "outputs": ["o"]}), outputs=MOST_COUNTS), "max_shot_bytes"),
         (request(num_qubits=26, outputs={"o": {"type": "amplitudes"}}), "max_result_bytes"),
         (request(num_qubits=MAX_QUBITS, outputs={"o": {"type": "probabilities"}}), "max_result_bytes"),
         (request(num_qubits=30, outputs={n: {"type": "samples", "shots": 10**7} for n in "ab"}), "max_result_bytes"),
