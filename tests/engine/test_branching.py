@@ -6,12 +6,12 @@ import pytest
 from ketserve.states import StateShape
 from ketserve_kernels import SimulationFailure, System, run_on_qureg
 from ketserve_kernels.register import Register
-from ketserve_kernels.runs import batch, jobs
+from ketserve_kernels.runs import batch, jobs, route
 from tests.engine.conftest import backend_named
 from tests.engine.engine import Engine, assert_drawn_from, gate, remembered, scramble
 from tests.engine.test_state_outputs import assert_answers, outputs_and_answers
 from tests.mixed_reference import simulate_branches
-from tests.random_circuits import CHANNELS, random_channel, random_dynamic_ops
+from tests.random_circuits import CHANNELS, as_pairs, random_channel, random_dynamic_ops, random_unitary
 
 METHODS = ["statevector", "density_matrix"]
 KINDS = {
@@ -95,6 +95,15 @@ def test_shots_branch_at_every_channel(cpu, name):
         found = cpu.run(6, ops, {"s": shots(200_000), "rho": {"type": "density_matrix"}}, method="statevector")
         assert_drawn_from(drawn(found["s"]), expected.diagonal().real)
         cpu.assert_close(found["rho"], expected)
+
+
+def test_a_channel_of_many_matrices_makes_batches_smaller(cpu, monkeypatch, passes):
+    monkeypatch.setattr(route, "MOST_KRAUS_CHANCES", 16)
+    isometry = random_unitary(np.random.default_rng(0), 4)[:, :2]
+    ops = 2 * [gate("kraus", 0, matrices=[as_pairs(matrix) for matrix in isometry.reshape(8, 2, 2)])]
+    found = cpu.run(1, ops, {"rho": {"type": "density_matrix"}}, method="statevector")
+    cpu.assert_close(found["rho"], simulate_branches(1, ops)[0])
+    assert max(passes) == 1 + 1
 
 
 def test_spare_memory_changes_only_the_work(engine, monkeypatch, passes):

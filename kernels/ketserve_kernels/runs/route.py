@@ -32,6 +32,8 @@ from ketserve_kernels.system import System
 
 MOST_MEASURED_QUBITS = 10
 """A wider measurement takes several steps, since each has a table of its outcomes."""
+MOST_KRAUS_CHANCES = 1 << 23
+"""A channel has a chance for each of its matrices in each row of a batch."""
 RESET_CHANNEL = (2, 1, 0, 0, 0, 0, 1, 0, 0)
 
 Waypoint = Step | Latch | Record
@@ -44,6 +46,7 @@ class Route(NamedTuple):
     num_clbits: int
     can_merge: bool
     """Whether a state's global phase can never come to matter."""
+    most_rows: int
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,9 @@ class RoutePlanner:
                 steps.append(step)
                 live_clbits.append(masks.setdefault(live, live))
         can_merge = not any(isinstance(one, SetAmplitudes | Combine) for one in self._program.instructions)
-        return Route(steps[::-1], live_clbits[::-1], self._scratch + 1, can_merge or self._is_density)
+        matrices = max((len(step.channel.matrices) for step in steps if isinstance(step, KrausStep)), default=1)
+        most_rows = max(MOST_KRAUS_CHANCES // matrices, 1)
+        return Route(steps[::-1], live_clbits[::-1], self._scratch + 1, can_merge or self._is_density, most_rows)
 
     def _is_random(self, instruction: Instruction) -> bool:
         if self._is_density:

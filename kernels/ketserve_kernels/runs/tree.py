@@ -165,7 +165,7 @@ class Tree:
                 choice = self._choose(step, histories, holds, rng)
                 if not len(choice.outcomes):
                     return False
-                parts = _divide(choice, batch.num_rows, most_rows(batch.shape))
+                parts = _divide(choice, batch.num_rows, min(most_rows(batch.shape), route.most_rows))
                 if len(parts) > 1:
                     return _Fork(position, choice.realise, parts, (fork.share if fork else 1) / len(parts))
                 histories, parents, outcomes = parts[0]
