@@ -66,6 +66,8 @@ def _outcomes_of(op, clbits, matrix):
         yield clbits, _pauli_mixture("IXYZ" if name == "depolarize" else "IZ", op["params"][0], qubits, matrix)
     elif name == "kraus":
         yield clbits, _channel([np.array([*map(as_complex_array, one)]) for one in op["matrices"]], qubits, matrix)
+    elif op.get("side") == "right":
+        yield clbits, matrix @ left_product(op, np.eye(len(matrix)))
     else:
         yield clbits, left_product(op, matrix) if op.get("side") == "left" else _sandwich(op, matrix)
 

@@ -50,6 +50,10 @@ def collapse(site: Site) -> Collapse:
     return Collapse(*_one_for_each_qubit(site, site.request["outcomes"], "outcome"), site.place, when=site.when)
 
 
+def normalize(site: Site) -> Collapse:
+    return Collapse((), (), site.place, when=site.when)
+
+
 def set_amplitudes(site: Site) -> SetAmplitudes:
     start, values = site.request.get("start", 0), check_magnitudes(read_numbers(site.request["values"]), "values")
     if not len(values):

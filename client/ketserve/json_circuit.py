@@ -13,7 +13,7 @@ from ketserve.ops import OPS_BY_NAME, Op, find_op
 from ketserve.problems import Problem, at, check_limit, plural, show
 from ketserve.program import Condition, Record
 from ketserve.schema import ConditionRequest, OpRequest
-from ketserve.sizing import check_qubit_count
+from ketserve.sizing import MAX_DENSITY_QUBITS, check_qubit_count
 from ketserve.values import bit_mask, control_bits
 
 
@@ -79,16 +79,10 @@ class _OpReader:
             self._repeat(request, when, index)
         elif op.name != "barrier":
             self.builder.set_condition(when)
-            is_left_only = request.get("side") == "left"
-            if is_left_only:
-                self._context.require(Need("density_matrix", f"{self._place(index)}.side", "'left'", "Remove side"))
-                self.builder.end_span()
-            self._operator(op, request, qubits, params, touched_mask)
-            if is_left_only:
-                self.builder.end_span(left_only=True)
+            self._operator(op, request, qubits, params, touched_mask, index)
 
     def _operator(
-        self, op: Op, request: OpRequest, qubits: Sequence[int], params: Sequence[float], touched_mask: int
+        self, op: Op, request: OpRequest, qubits: Sequence[int], params: Sequence[float], touched_mask: int, index: int
     ) -> None:
         fields, size = None, op.size
         if op.read_fields:
@@ -103,8 +97,23 @@ class _OpReader:
         if "controls" in request or "control_values" in request:
             listed = request.get("controls", [])
             controls = control_bits(listed, request.get("control_values"), touched_mask, self._num_qubits)
-        inverse = request.get("inverse", False)
-        self.builder.add(op.name, qubits, params, touched_mask | controls[0], controls, inverse, fields)
+        touched_mask, side = touched_mask | controls[0], request.get("side", "both")
+        if side == "both" and op.name != "superoperator":
+            self.builder.add(op.name, qubits, params, touched_mask, controls, request.get("inverse", False), fields)
+            return
+        # These act on the bits of a density matrix's flat index. A state with more qubits is refused later.
+        shift = min(self._context.state_qubits(self._num_qubits), MAX_DENSITY_QUBITS)
+        column_bits = [qubit + shift for qubit in qubits]
+        if side == "both":
+            self._context.require(Need("density_matrix", self._place(index), op.name, "Use matrix or kraus"))
+            qubits = [*qubits, *column_bits]
+        else:
+            self._context.require(Need("density_matrix", f"{self._place(index)}.side", repr(side), "Remove side"))
+            if side == "right":
+                qubits, controls = column_bits, (controls[0] << shift, controls[1] << shift)
+        self.builder.end_span()
+        self.builder.add(op.name, qubits, params, touched_mask, controls, False, fields)
+        self.builder.end_span(left_only=True)
 
     def _place(self, index: int) -> str:
         return f"{self._block_place}.ops[{index}]"

@@ -11,6 +11,6 @@ def keeps_norm(job: CheckedJob, program: Program) -> bool:
     return (
         job.qureg is None
         and isinstance(job.initial_state, ProductState | None)
-        and not any("side" in OPS_BY_NAME[group.name].optional for group in job.circuit.groups)
+        and not any(OPS_BY_NAME[group.name].is_raw for group in job.circuit.groups)
         and not any(isinstance(instruction, SetAmplitudes | Combine) for instruction in program.instructions)
     )

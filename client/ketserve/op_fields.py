@@ -66,7 +66,19 @@ def _diagonal(use: Use) -> Complexes:
 
 
 def any_matrix(use: Use) -> Details:
-    return Details({"matrix": [check_magnitudes(_matrix(use), "matrix")]})
+    matrix = check_magnitudes(_matrix(use), "matrix")
+    return Details({"matrix": [matrix.T if use.request.get("side") == "right" else matrix]})
+
+
+def superoperator(use: Use) -> Details:
+    width = len(use.request["qubits"])
+    if 2 * width > MAX_UNITARY_QUBITS:
+        raise Problem(
+            f"a superoperator acts on at most {MAX_UNITARY_QUBITS // 2} qubits, but {width} are listed.", "qubits"
+        )
+    if (rows := len(use.request["matrix"])) != 4**width:
+        raise Problem(f"expected {4**width:,} rows for {plural(width, 'qubit')}; received {rows:,}.", "matrix")
+    return any_matrix(use._replace(request={**use.request, "qubits": 2 * use.request["qubits"]}))
 
 
 def any_diagonal(use: Use) -> Details:

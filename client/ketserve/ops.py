@@ -34,6 +34,8 @@ class Op:
     size: int = 1
     """What one use counts towards `max_ops`, unless `read_fields` says."""
     unitary: bool = True
+    is_raw: bool = False
+    """Whether it becomes operators that may change the norm."""
     is_channel: bool = False
 
     @cached_property
@@ -54,7 +56,9 @@ def _channel(
 
 def _raw_operator(name: str, summary: str, rule: rules.Rule, field: str, read: op_fields.FieldReader) -> Op:
     optional = ("controls", "control_values", "side")
-    return Op(name, None, summary, rule, required=(field,), optional=optional, read_fields=read, unitary=False)
+    return Op(
+        name, None, summary, rule, required=(field,), optional=optional, read_fields=read, unitary=False, is_raw=True
+    )
 
 
 def _action(
@@ -260,6 +264,17 @@ OPS = (
         "values",
         op_fields.any_diagonal,
     ),
+    Op(
+        "superoperator",
+        None,
+        f"Any linear map of a density matrix, on up to {op_fields.MAX_UNITARY_QUBITS // 2} qubits.",
+        rules.unitary,
+        required=("matrix",),
+        read_fields=op_fields.superoperator,
+        unitary=False,
+        is_raw=True,
+    ),
+    _action("normalize", 0, "Scales the state to a total probability of 1.", actions.normalize),
     _action("set_amplitudes", 0, "Overwrites entries of the state.", actions.set_amplitudes, ("values",), ("start",)),
     _action("combine", 0, "A weighted sum of the state and quregs.", actions.combine, optional=("weight", "terms")),
 )

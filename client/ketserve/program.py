@@ -32,7 +32,7 @@ class Apply(_Conditional):
 
     operators: Operators
     left_only: bool = False
-    """Whether a density matrix becomes Aρ rather than AρA†."""
+    """Whether they act only once on a density matrix, and on the bits of its flat index. Its rows come first."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -93,7 +93,7 @@ class OpRequest(TypedDict):
     clbits: NotRequired[Items[Index]]
     """For `measure`: the clbit that each qubit is written to. Default: the same numbers as `qubits`."""
     matrix: NotRequired[Items[Items[Complex]]]
-    """For `unitary` and `matrix`: the rows of the matrix. An entry is a number or [re, im]."""
+    """For `unitary`, `matrix` and `superoperator`: the rows of the matrix. An entry is a number or [re, im]."""
     values: NotRequired[Items[Complex]]
     """For `diagonal` and `diagonal_operator`: the 2^k entries. For `set_amplitudes`: the entries to write."""
     alpha: NotRequired[Complex]
@@ -124,8 +124,8 @@ class OpRequest(TypedDict):
     """For `collapse`: 0 or 1 for each qubit."""
     matrices: NotRequired[SomeItems[Items[Items[Complex]]]]
     """For `kraus`: the matrices, each as a list of rows."""
-    side: NotRequired[Literal["both", "left"]]
-    """For `matrix` and `diagonal_operator`: whether a density matrix becomes AρA† or Aρ. Default: `both`."""
+    side: NotRequired[Literal["both", "left", "right"]]
+    """For `matrix` and `diagonal_operator`: whether a density matrix becomes AρA†, Aρ or ρA. Default: `both`."""
     start: NotRequired[Annotated[int, Field(ge=0, lt=1 << 63)]]
     """For `set_amplitudes`: the first index written, which is row + column·2^n in a density matrix. Default: 0."""
     weight: NotRequired[Complex]

@@ -1,13 +1,7 @@
 """Bit masks, for compiled code and for Python."""
 
-from collections.abc import Iterable
-
 from ketserve.values import Integers
 from ketserve_kernels.jit import jit_helper
-
-
-def mask_of(bits: Iterable[int]) -> int:
-    return sum(1 << int(bit) for bit in bits)
 
 
 def bits_of(mask: int) -> list[int]:

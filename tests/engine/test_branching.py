@@ -37,6 +37,7 @@ def passes(monkeypatch):
 
 def hold_at_most(monkeypatch, rows, num_qubits, method):
     index_bits = StateShape(num_qubits, method, "double").index_bits
+    monkeypatch.setattr(batch, "MOST_WIDENED_ROW_BITS", 0)
     monkeypatch.setattr(batch, "BATCH_BITS", index_bits + rows.bit_length() - 1)
 
 
@@ -249,7 +250,9 @@ def test_a_long_noisy_circuit_can_be_stopped_while_it_is_planned(cpu, monkeypatc
         jobs.run_stateless(cpu.backend, job, 0, print, stop=stop)
 
 
-def test_many_rounds_of_noisy_feedback_stay_exact_on_a_density_matrix(cpu, passes):
+@pytest.mark.parametrize("batch_bits", [batch.BATCH_BITS, 4], ids=["small", "as large as a batch"])
+def test_many_rounds_of_noisy_feedback_stay_exact_on_a_density_matrix(cpu, passes, monkeypatch, batch_bits):
+    monkeypatch.setattr(batch, "BATCH_BITS", batch_bits)
     cycle = [gate("ry", 0, params=[0.4]), gate("amplitude_damp", 0, params=[0.1]), gate("cry", 0, 1, params=[1.1])]
     cycle += [gate("measure", 1, clbits=[0]), gate("rx", 0, params=[0.5], when={"clbits": [0], "equals": 1})]
     ops = 60 * [*cycle, gate("reset", 1)]
@@ -264,6 +267,7 @@ FAILURES = [
     ("impossible_outcome", [*BELL, gate("collapse", 0, 1, outcomes=[0, 1])], {"type": "counts"}),
     ("impossible_outcome", [gate("rx", 0, params=[np.pi]), gate("collapse", 0, outcomes=[0])], {"type": "purity"}),
     ("impossible_outcome", [*BELL, gate("reset", 0), gate("collapse", 0, outcomes=[1])], {"type": "counts"}),
+    ("impossible_outcome", [gate("diagonal_operator", 0, values=[0, 1]), {"op": "normalize"}], {"type": "purity"}),
     ("not_normalised", [HALVE], {"type": "counts"}),
     ("not_normalised", [HALVE, gate("measure", 0), gate("h", 0)], {"type": "counts"}),
 ]

@@ -117,9 +117,24 @@ def test_a_raw_matrix_of_any_scale(engine, width, scale):
 def test_raw_operators_on_either_side_of_a_density_matrix(engine):
     rng = np.random.default_rng(7)
     start = random_density_matrix(rng, 5)
-    ops = [op | ({"side": "left"} if rng.random() < 0.5 else {}) for op in random_raw_ops(rng, 5, 12)]
+    ops = [op | {"side": str(rng.choice(["both", "left", "right"]))} for op in random_raw_ops(rng, 5, 12)]
     found = engine.run(5, ops, WHOLE, initial_state={"type": "density_matrix", "matrix": as_pairs(start)})["rho"]
     engine.assert_close(found, evolve(ops, {0: start})[0])
+
+
+@pytest.mark.parametrize("qubits", [[2], [3, 0], [1, 3, 2]])
+def test_a_superoperator_that_loses_probability_and_normalising(engine, qubits):
+    rng = np.random.default_rng(11)
+    start, matrices = (
+        random_density_matrix(rng, 4),
+        rng.normal(size=(2, 1 << len(qubits), 1 << len(qubits), 2)) @ [1, 1j] / 4,
+    )
+    ops = [gate("superoperator", *qubits, matrix=as_pairs(sum(np.kron(one.conj(), one) for one in matrices)))]
+    expected = evolve([gate("kraus", *qubits, matrices=as_pairs(matrices))], {0: start})[0]
+    given = {"type": "density_matrix", "matrix": as_pairs(start)}
+    engine.assert_close(engine.run(4, ops, WHOLE, initial_state=given)["rho"], expected)
+    found = engine.run(4, [*ops, {"op": "normalize"}], WHOLE, initial_state=given)["rho"]
+    engine.assert_close(found, expected / expected.trace())
 
 
 @pytest.mark.parametrize("num_qubits", [2, 7])

@@ -10,7 +10,7 @@ from scipy.linalg import expm
 from tests.mixed_reference import reduced
 from tests.random_circuits import as_pairs, random_density_matrix, random_state, random_unitary
 from tests.reference import PAULIS, word
-from tests.service.qureg_support import CSV, assert_close, copy_of, create, gate, get, put, state_of, upload
+from tests.service.qureg_support import assert_close, copy_of, create, gate, state_of, upload
 from tests.service.support import complete, download
 
 PI = np.pi
@@ -196,9 +196,10 @@ ON_DENSITY_MATRICES = {
         [gate("diagonal_operator", 0, 1, 2, values=as_pairs(PSI), side="left")],
         np.diag(PSI) @ RHO,
     ),
-    "rightapplyCompMatr2": (
-        [gate("unitary", 2, 0, matrix=as_pairs(U), inverse=True), matrix(U, 2, 0, side="left")],
-        RHO @ on_2_and_0(U),
+    "rightapplyCompMatr2": ([matrix(A, 2, 0, side="right")], RHO @ on_2_and_0(A)),
+    "mixNonTPTwoQubitKrausMap": (
+        [gate("superoperator", 2, 0, matrix=as_pairs(np.kron(A.conj(), A) + np.kron(B.conj(), B)))],
+        sum(on_2_and_0(one) @ RHO @ on_2_and_0(one).conj().T for one in (A, B)),
     ),
     "applyMultiQubitProjector": ([projector(0, 1), projector(2, 0)], KEPT @ RHO @ KEPT),
     "mixTwoQubitDephasing": ([turn("dephase", [0, 2], T)], mixture(["ZII", "IIZ", "ZIZ"], T)),
@@ -226,17 +227,6 @@ def test_operators_on_a_density_matrix(api, name):
     assert_close(after(api, RHO, ops), expected)
 
 
-def test_right_multiplication_and_superoperators_act_on_the_flattened_matrix(api):
-    density, flat = hold(api, RHO), create(api, 6)
-    put(api, flat, get(api, density, CSV).content, CSV).raise_for_status()
-    assert_close(state_of(api, flat), RHO.ravel(order="F"))
-
-    run(api, flat, [matrix(A.T, 5, 3), matrix(np.kron(A.conj(), A) + np.kron(B.conj(), B), 2, 0, 5, 3)])
-    put(api, density, get(api, flat, CSV).content, CSV).raise_for_status()
-    a, b = on_2_and_0(A), on_2_and_0(B)
-    assert_close(state_of(api, density), a @ (RHO @ a) @ a.conj().T + b @ (RHO @ a) @ b.conj().T, 1e-11)
-
-
 @pytest.mark.parametrize(("state", "side"), [(PSI, {}), (RHO, {"side": "left"})], ids=["vector", "density matrix"])
 def test_a_pauli_sum_is_applied_in_one_job(api, state, side):
     source, target, ops = hold(api, state), hold(api, state), []
@@ -252,10 +242,9 @@ def test_depolarising_and_scaling_gives_the_identity(api):
     assert_close(after(api, RHO, ops), np.eye(8))
 
 
-def test_a_weighted_sum_is_renormalised_in_a_second_job(api):
+def test_a_weighted_sum_is_renormalised(api):
     qureg, total = hold(api, PSI), 2 * PSI + 0.5j * OTHER_PSI
-    run(api, qureg, [add(hold(api, OTHER_PSI), 0.5j, own_weight=2)])
-    run(api, qureg, [{"op": "combine", "weight": output(api, qureg, "total_probability") ** -0.5}])
+    run(api, qureg, [add(hold(api, OTHER_PSI), 0.5j, own_weight=2), {"op": "normalize"}])
     assert_close(state_of(api, qureg), total / np.linalg.norm(total))
 
 

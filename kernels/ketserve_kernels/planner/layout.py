@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ketserve.sizing import MAX_QUBITS
-from ketserve.values import Integers
-from ketserve_kernels.bits import bits_of, mask_of
+from ketserve.values import Integers, mask_of
+from ketserve_kernels.bits import bits_of
 
 
 class Layout:

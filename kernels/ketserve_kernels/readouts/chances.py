@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ketserve.values import Integers, Reals
+from ketserve.values import Integers, Reals, mask_of
 from ketserve_kernels.addressing import address_map
 from ketserve_kernels.backend import CHUNK_BITS, STRIP_BITS, Draws, Reduction, State
-from ketserve_kernels.bits import deposit, mask_of
+from ketserve_kernels.bits import deposit
 from ketserve_kernels.jit import jit
 
 PIECE_BITS = 22

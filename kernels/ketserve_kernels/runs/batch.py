@@ -5,12 +5,14 @@ A gate reaches every row in one pass, so many small states cost what one larger 
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 
 from ketserve.matrices import X
 from ketserve.operators import Kind, Operators, Precision
 from ketserve.program import Apply, SetAmplitudes
+from ketserve.sizing import MAX_QUBITS, state_bytes
 from ketserve.states import Change, StateShape
 from ketserve.values import Complexes, Integers, Reals
 from ketserve_kernels.bits import bits_of
@@ -21,12 +23,33 @@ from ketserve_kernels.system import System
 
 BATCH_BITS = 22
 """Three batches of this size fit in a job's workspace."""
+MOST_WIDENED_ROW_BITS = 6
 MOST_WAITING = 4096
 ROUNDING_ERRORS: dict[Precision, float] = {"single": 2**-23, "double": 2**-52}
 
 
 def most_rows(shape: StateShape) -> int:
     return 1 << max(BATCH_BITS - shape.index_bits, 0)
+
+
+class Room(NamedTuple):
+    most_rows: int
+    spare_bytes: int
+    """For the copies that forks keep."""
+
+    @classmethod
+    def fixed(cls, shape: StateShape, spare_bytes: int) -> "Room":
+        return cls(most_rows(shape), spare_bytes)
+
+    @classmethod
+    def widest(cls, shape: StateShape, spare_bytes: int) -> "Room":
+        """For branches that can be summed again, but only while they share a batch. Changing rows takes two batches."""
+        size = state_bytes(shape.index_bits, shape.precision)
+        row_bits = min(((spare_bytes + size) // (2 * size)).bit_length() - 1, MAX_QUBITS - shape.index_bits)
+        if row_bits < 1 or shape.index_bits + MOST_WIDENED_ROW_BITS <= BATCH_BITS:
+            return cls.fixed(shape, spare_bytes)
+        rows = max(1 << min(row_bits, MOST_WIDENED_ROW_BITS), most_rows(shape))
+        return cls(rows, spare_bytes + size - 2 * rows * size)
 
 
 class Batch:

@@ -12,7 +12,7 @@ from ketserve.output_types import Shots
 from ketserve.program import Collapse, Record
 from ketserve.states import Change, CopiedState
 from ketserve_kernels.backend import Backend, Stop
-from ketserve_kernels.runs.batch import Batch, closed_on_error
+from ketserve_kernels.runs.batch import Batch, Room, closed_on_error
 from ketserve_kernels.runs.histories import Histories, count_words
 from ketserve_kernels.runs.route import Route, RoutePlanner
 from ketserve_kernels.runs.shots import BRANCHES, ShotCollector, stream
@@ -41,9 +41,9 @@ def run_stateless(
     quregs: Mapping[str, System] = {},
     spare_bytes: int = 0,
 ) -> None:
-    """`spare_bytes` is room for copies of the state, beyond `ketserve.sizing`. It changes only the time taken."""
+    """`spare_bytes` is room for copies of the state, beyond `ketserve.sizing`. It never changes the shots."""
     run = _JobRun(job, seed, report, quregs, stop)
-    first_random = run.planner.first_random()
+    first_random, fixed = run.planner.first_random(), Room.fixed(job.shape, spare_bytes)
 
     def start() -> Batch:
         with closed_on_error(system := System(backend, job.shape, stop, is_alone=first_random is None)):
@@ -51,16 +51,20 @@ def run_stateless(
                 system.prepare(job.initial_state, quregs)
         return Batch(system)
 
-    def explore(route: Route, shots: int | None, visit: Callable[[Visit], None], round_number: int = 0) -> None:
+    def explore(
+        route: Route, shots: int | None, visit: Callable[[Visit], None], round_number: int = 0, room: Room = fixed
+    ) -> None:
         first = Histories.first(shots or 1.0, route.num_clbits)
         streams = stream(seed, shots, BRANCHES, round_number) if shots else None
-        with closing(Tree(route, start, first, streams, stop, spare_bytes)) as tree:
+        with closing(Tree(route, start, first, streams, stop, room)) as tree:
             tree.explore(visit)
 
     if first_random is None:
         return explore(run.route_with_shots(), 1, run.report_one_run)
     if run.has_state_outputs:
-        explore(run.planner.route(run.ending, None), None, lambda visit: run.report_all(run.averages.add(visit)))
+        route = run.planner.route(run.ending, None)
+        room = Room.widest(job.shape, spare_bytes) if job.shape.kind == "density_matrix" else fixed
+        explore(route, None, lambda visit: run.report_all(run.averages.add(visit)), room=room)
         run.report_all(run.averages.values())
     # Post-selection reweighs the runs, so shots can be shared out only once every weight is known.
     reweighs = any(isinstance(one, Collapse) for one in run.program.instructions[first_random:])
@@ -98,7 +102,7 @@ def run_on_qureg(
         system.prepare(job.initial_state, quregs)
     route = run.route_with_shots()
     first = Histories.first(1, route.num_clbits)
-    Tree(route, lambda: Batch(system, on_change), first, stream(seed, 0, BRANCHES), system.stop, 0).explore(
+    Tree(route, lambda: Batch(system, on_change), first, stream(seed, 0, BRANCHES), system.stop, Room(1, 0)).explore(
         run.report_one_run
     )
     system.finish()

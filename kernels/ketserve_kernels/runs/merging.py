@@ -30,7 +30,7 @@ class Merger:
         batch = self._batch
         if self._mixes and batch.num_rows > 1:
             histories = _mix_density_matrices(batch, histories, live_clbits)
-        if self._can_merge and batch.num_rows >= self._rows_due:
+        if self._can_merge and self._rows_due <= batch.num_rows <= most_rows(batch.shape):
             histories = _merge_equal_states(batch, histories)
             self._rows_due = max(2 * batch.num_rows, self._fewest_rows)
         if len(histories.rows) >= self._histories_due and len(histories.rows) > batch.num_rows:

@@ -22,9 +22,8 @@ from ketserve.program import (
     Reset,
     SetAmplitudes,
 )
-from ketserve.values import Integers
+from ketserve.values import Integers, mask_of
 from ketserve_kernels.backend import Stop
-from ketserve_kernels.bits import mask_of
 from ketserve_kernels.operator_lists import entries_of, on_each, targets_of
 from ketserve_kernels.runs.channel_steps import KrausMap, KrausStep, PauliStep, pauli_steps
 from ketserve_kernels.runs.steps import Edit, Measurement, PostSelection, Step
@@ -165,7 +164,8 @@ def _applying(operators: Operators, when: Condition | None, left_only: bool = Fa
 
 
 def _parts(qubits: tuple[int, ...]) -> list[slice]:
-    return [slice(start, start + MOST_MEASURED_QUBITS) for start in range(0, len(qubits), MOST_MEASURED_QUBITS)]
+    starts = range(0, len(qubits) or 1, MOST_MEASURED_QUBITS)  # Collapsing no qubits normalises the state.
+    return [slice(start, start + MOST_MEASURED_QUBITS) for start in starts]
 
 
 def _live_before(step: Waypoint, live: int) -> int:

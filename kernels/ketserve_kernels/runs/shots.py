@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 
 from ketserve.output_types import Shots
 from ketserve.program import Record
-from ketserve.values import Integers, Reals
+from ketserve.values import Integers, Reals, mask_of
 from ketserve_kernels.addressing import ADDRESS_BYTES, address_map, addresses_at
-from ketserve_kernels.bits import mask_of
 from ketserve_kernels.jit import jit
 from ketserve_kernels.runs.batch import Batch
 from ketserve_kernels.runs.failures import check_normalised

@@ -10,7 +10,7 @@ from ketserve.program import Condition
 from ketserve.values import Integers, Reals
 from ketserve_kernels.addressing import address_map, addresses_at
 from ketserve_kernels.runs.batch import Batch
-from ketserve_kernels.runs.failures import check_finite, check_normalised
+from ketserve_kernels.runs.failures import SimulationFailure, check_finite, check_normalised
 from ketserve_kernels.runs.histories import Histories
 
 SKIPPED = -1
@@ -86,6 +86,13 @@ class PostSelection(Step):
     qubits: tuple[int, ...]
     outcome: int
     place: str
+
+    def failure(self) -> SimulationFailure:
+        """For when no run is left."""
+        finding = "the outcomes have probability 0, so the state cannot collapse onto them. Choose some that can occur"
+        if not self.qubits:
+            finding = "the total probability is not above 0, so it cannot be scaled to 1. Check the edits before this"
+        return SimulationFailure("impossible_outcome", f"{self.place}: {finding}.")
 
     def choose(self, batch: Batch, histories: Histories, rng: np.random.Generator | None) -> Choice:
         measured = batch.chances(self.qubits)

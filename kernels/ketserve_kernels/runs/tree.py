@@ -18,8 +18,8 @@ from ketserve.program import Latch, Record
 from ketserve.sizing import state_bytes
 from ketserve.values import Integers
 from ketserve_kernels.backend import Stop
-from ketserve_kernels.runs.batch import Batch, most_rows
-from ketserve_kernels.runs.failures import SimulationFailure, too_many_branches
+from ketserve_kernels.runs.batch import Batch, Room
+from ketserve_kernels.runs.failures import too_many_branches
 from ketserve_kernels.runs.histories import Histories
 from ketserve_kernels.runs.merging import Merger
 from ketserve_kernels.runs.route import Route
@@ -72,14 +72,14 @@ class Tree:
         first: Histories,
         seed: np.random.SeedSequence | None,
         stop: Stop,
-        spare_bytes: int,
+        room: Room,
     ) -> None:
         self._route, self._start, self._first, self._seed, self._stop = route, start, first, seed, stop
-        self._spare_bytes = spare_bytes
+        self._most_rows, self._spare_bytes = room
         self._forks: list[_Fork] = []
         self._streams = count(1)
         self._has_branched = False
-        self._last_selection = ""
+        self._last_selection: PostSelection
         self._batch: Batch
 
     def explore(self, visit: Callable[[Visit], None]) -> None:
@@ -103,8 +103,7 @@ class Tree:
                 raise too_many_branches()
             self._return_to_last_fork()
         if not has_survivors:
-            finding = f"{self._last_selection}: the outcomes have probability 0, so the state cannot collapse onto them"
-            raise SimulationFailure("impossible_outcome", f"{finding}. Choose outcomes that can occur.")
+            raise self._last_selection.failure()
 
     def close(self) -> None:
         for batch in (getattr(self, "_batch", None), *(fork.saved for fork in self._forks)):
@@ -165,7 +164,7 @@ class Tree:
                 choice = self._choose(step, histories, holds, rng)
                 if not len(choice.outcomes):
                     return False
-                parts = _divide(choice, batch.num_rows, min(most_rows(batch.shape), route.most_rows))
+                parts = _divide(choice, batch.num_rows, min(self._most_rows, route.most_rows))
                 if len(parts) > 1:
                     return _Fork(position, choice.realise, parts, (fork.share if fork else 1) / len(parts))
                 histories, parents, outcomes = parts[0]
@@ -184,7 +183,7 @@ class Tree:
             choice = Choice(choice.histories.followed_by(others), outcomes, choice.realise)
         self._has_branched |= len(choice.outcomes) > len(histories.rows)
         if isinstance(step, PostSelection) and len(choice.outcomes) < len(histories.rows):
-            self._last_selection = step.place
+            self._last_selection = step
         return choice if rng else _without_underflow(choice)
 
     def _generator(self, stream: int) -> np.random.Generator | None:
