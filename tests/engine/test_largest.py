@@ -88,3 +88,32 @@ def test_the_sizing_function_covers_real_peak_memory(precision):
         register.sample(10_000_000, rng)
         look()
     assert before - min(lowest) <= job_bytes(26, precision)
+
+
+def check_noisy_ghz_state(engine, num_qubits):
+    """Damping on the top qubit, then a measurement of it and a correction, leave three known diagonal entries."""
+    top, ones = num_qubits - 1, (1 << num_qubits) - 1
+    ops = [gate("h", 0), *(gate("cx", qubit, qubit + 1) for qubit in range(top))]
+    ops += [gate("amplitude_damp", top, params=[0.36]), gate("dephase", 0, top, params=[0.15])]
+    corners = {"type": "density_matrix", "indices": [[0, 0], [ones, ones], [ones >> 1, ones >> 1], [0, ones]]}
+    parity = {"type": "variance", "observable": [{"pauli": " ".join(f"X{qubit}" for qubit in range(num_qubits))}]}
+    outputs = {"corners": corners, "purity": {"type": "purity"}, "parity": parity}
+    found = engine.run(num_qubits, ops, outputs, method="density_matrix", spare_bytes=0)
+    engine.assert_close(found["corners"], [0.5, 0.32, 0.18, 0.32])
+    engine.assert_close(found["purity"], 0.5**2 + 3 * 0.32**2 + 0.18**2)
+    engine.assert_close(found["parity"], 1 - 0.64**2)
+
+    ops += [gate("measure", top, clbits=[0]), gate("x", 0, when={"clbits": [0], "equals": 1}), gate("z", top)]
+    outputs = {"chances": {"type": "probabilities", "indices": [0, ones - 1, ones >> 1]}}
+    found = engine.run(num_qubits, ops, outputs, method="density_matrix", spare_bytes=0)
+    engine.assert_close(found["chances"], [0.5, 0.32, 0.18])
+
+
+def test_a_large_density_matrix_on_the_cpu(precision):
+    check_noisy_ghz_state(Engine(backend_named("cpu"), precision), 11)
+
+
+@pytest.mark.gpu
+def test_the_largest_density_matrix_on_the_gpu(precision):
+    backend = backend_named("gpu")
+    check_noisy_ghz_state(Engine(backend, precision), max_qubits(backend.free_bytes(), precision) // 2)
