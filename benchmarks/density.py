@@ -55,7 +55,7 @@ def _run_custatevec(gates: list[Gate], job: CheckedJob, starts: list[int], repea
 def _run_aer(ops: list[dict[str, Any]], job: CheckedJob, indices: NDArray[np.int64], repeats: int) -> Iterator[Timing]:
     from qiskit import QuantumCircuit
     from qiskit_aer import AerSimulator
-    from qiskit_aer.noise import depolarizing_error
+    from qiskit_aer.noise import NoiseModel, depolarizing_error
 
     circuit = QuantumCircuit(job.num_qubits)
     for op in ops:
@@ -64,16 +64,15 @@ def _run_aer(ops: list[dict[str, Any]], job: CheckedJob, indices: NDArray[np.int
         else:
             alone = check_job({"circuit": {"num_qubits": job.num_qubits, "ops": [op]}})
             circuit.unitary(next(gates_of(alone.operators())).matrix, op["qubits"])
-        width = len(op["qubits"])
-        circuit.append(depolarizing_error(CHANCE / (1 - 4.0**-width), width), op["qubits"])
+    # Aer fuses the channels of a noise model, and is several times slower if they are in the circuit.
+    noise = NoiseModel()
+    for name, width in {(gate.name, len(gate.qubits)) for gate in circuit.data}:
+        noise.add_all_qubit_quantum_error(depolarizing_error(CHANCE / (1 - 4.0**-width), width), name)
     circuit.save_density_matrix()
-    settings: dict[str, dict[str, int]] = {
-        "default": {},
-        "none": {"fusion_enable": False},
-        "2": {"fusion_threshold": 1, "fusion_max_qubit": 2},
-    }
+    settings: dict[str, dict[str, int]] = {"default": {}, "1": {"fusion_max_qubit": 1}, "3": {"fusion_max_qubit": 3}}
     for name, options in repeats * list(settings.items()):
-        result = AerSimulator(method="density_matrix", precision=job.precision, **options).run(circuit).result()
+        simulator = AerSimulator(method="density_matrix", precision=job.precision, noise_model=noise, **options)
+        result = simulator.run(circuit, shots=1).result()
         yield result.results[0].time_taken, np.asarray(result.data()["density_matrix"]).T.ravel()[indices], name
 
 
