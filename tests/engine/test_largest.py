@@ -5,9 +5,9 @@ import pytest
 
 from ketserve.operators import Observable
 from ketserve.sizing import job_bytes, max_qubits
-from ketserve_kernels import Register, open_backend
+from ketserve_kernels import Register, open_backend, run_stateless
 from tests.engine.conftest import backend_named
-from tests.engine.engine import Engine, gate, operators_of
+from tests.engine.engine import Engine, gate, operators_of, scramble
 from tests.random_circuits import as_pairs, random_unitary
 
 
@@ -117,3 +117,22 @@ def test_a_large_density_matrix_on_the_cpu(precision):
 def test_the_largest_density_matrix_on_the_gpu(precision):
     backend = backend_named("gpu")
     check_noisy_ghz_state(Engine(backend, precision), max_qubits(backend.free_bytes(), precision) // 2)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("num_qubits", [2, 18, 21])
+def test_the_sizing_function_covers_batches_of_branches(num_qubits):
+    backend, rng, lowest = open_backend("cuda"), np.random.default_rng(0), []
+    before = backend.driver.free_bytes() - backend.driver._pool.free_bytes()
+    ops = []
+    for clbit in range(24 - num_qubits):
+        ops += [*scramble(rng, num_qubits), gate("measure", 0, clbits=[clbit])]
+        ops.append(gate("h", 1, when={"clbits": [clbit], "equals": 1}))
+    outputs = {"total": {"type": "total_probability"}, "counts": {"type": "counts", "shots": 1 << 21}}
+    job = Engine(backend, "double").check(num_qubits, ops, outputs, method="statevector")
+
+    def look():
+        lowest.append(backend.driver.free_bytes() - backend.driver._pool.free_bytes())
+
+    run_stateless(backend, job, 0, lambda *_: look(), stop=look)
+    assert before - min(lowest) <= job_bytes(num_qubits, "double")
