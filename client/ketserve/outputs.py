@@ -22,7 +22,6 @@ from ketserve.output_types import (
     Variance,
 )
 from ketserve.problems import Problem, at, check_limit, show
-from ketserve.result_sizes import MAX_INLINE_ENTRIES as MAX_INLINE_ENTRIES
 from ketserve.result_sizes import result_bytes, shot_bytes
 from ketserve.steps import Tally
 from ketserve.validation import output_place

@@ -26,6 +26,12 @@ def read_pauli(text: str, num_qubits: int) -> tuple[int, int]:
     return x_mask, z_mask
 
 
+def y_factors(x_masks: Integers, z_masks: Integers) -> Complexes:
+    """A string is its factor times X^x_mask Z^z_mask."""
+    factors: Complexes = np.array([1, 1j, -1, -1j])[np.bitwise_count(x_masks & z_masks) % 4]
+    return factors
+
+
 def decompose_diagonal(values: Complexes, qubits: tuple[int, ...]) -> tuple[Integers, Integers, Complexes]:
     """The masks and weights of the Z strings that sum to a diagonal operator."""
     z_masks = _subsets(qubits)
@@ -34,10 +40,9 @@ def decompose_diagonal(values: Complexes, qubits: tuple[int, ...]) -> tuple[Inte
 
 def decompose_matrix(matrix: Complexes, qubits: tuple[int, ...]) -> tuple[Integers, Integers, Complexes]:
     """The masks and weights of the 4^k Pauli strings that sum to a matrix."""
-    flips, columns = np.indices(matrix.shape)
+    flips, columns = np.divmod(np.arange(matrix.size).reshape(matrix.shape), len(matrix))
     # The strings that share an X mask have their entries on one XOR-shifted diagonal, and each Y brings a factor i.
-    y_factors = np.array([1, -1j, -1, 1j])[np.bitwise_count(flips & columns) % 4]
-    weights = _walsh_transform(matrix[flips ^ columns, columns]) * y_factors
+    weights = _walsh_transform(matrix[flips ^ columns, columns]) * y_factors(flips, columns).conj()
     masks = _subsets(qubits)
     return masks[flips].ravel(), masks[columns].ravel(), weights.ravel()
 

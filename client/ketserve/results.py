@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from typing_extensions import TypeAliasType
 
 from ketserve.operators import Method, Precision
-from ketserve.outputs import MAX_INLINE_ENTRIES
+from ketserve.result_sizes import MAX_INLINE_ENTRIES
 
 Status = Literal["queued", "running", "completed", "failed", "cancelled"]
 Device = Literal["cpu", "cuda"]

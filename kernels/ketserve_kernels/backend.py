@@ -18,6 +18,8 @@ Stop: TypeAlias = Callable[[], object]
 """Called between pieces of work. It cancels the work by raising."""
 
 AMPLITUDE_TYPES: dict[Precision, np.dtype[Any]] = {"single": np.dtype("complex64"), "double": np.dtype("complex128")}
+PIECE = 1 << 21
+"""Amplitudes pass between a device and the host this many at a time."""
 STRIP_BITS = 8
 CHUNK_BITS = 12
 """Readouts work on chunks of 16 strips of 256 amplitudes."""

@@ -78,10 +78,9 @@ def add_to_rows(target: Register, source: Register, width: int, rows: Integers, 
 
 def compare(register: Register, other: Register, own_columns: Integers, columns: Integers, width: int) -> Differences:
     """Walks both by their columns. The lowest `width` of those are summed over, and the others number the results."""
-    order = np.arange(len(columns))
-    order[:width] = np.minimum(own_columns, columns)[:width].argsort(kind="stable")
     row_bits = min(width, COMPARED_ROW_BITS)
-    pairing = pair_up(own_columns[order], columns[order], row_bits, 1 << len(columns) - row_bits)
+    whole = pair_up(own_columns, columns, width, 1 << len(columns) - width)
+    pairing = whole._replace(row_bits=row_bits, num_rows=whole.num_rows << width - row_bits)
     sums = register.state.compare(other.state, pairing).reshape(-1, 1 << width - row_bits, 4)
     real, imaginary, squares = sums[..., :3].sum(axis=1).T
     return Differences(real + 1j * imaginary, squares, sums[..., 3].max(axis=1))

@@ -19,7 +19,7 @@ from ketserve.states import (
     StateShape,
 )
 from ketserve_kernels.addressing import AddressMap, address_map
-from ketserve_kernels.backend import Amplitudes, Backend, Stop
+from ketserve_kernels.backend import PIECE, Amplitudes, Backend, Stop
 from ketserve_kernels.bits import bits_of
 from ketserve_kernels.operator_lists import measure_batch, on_each, one_operator
 from ketserve_kernels.readouts.density import DensityReadout
@@ -28,7 +28,6 @@ from ketserve_kernels.register import Register
 from ketserve_kernels.register_pairs import clone
 from ketserve_kernels.superoperators import superoperators
 
-PIECE = 1 << 21
 NEGLIGIBLE_CHANCES: dict[tuple[bool, Precision], float] = {
     (False, "single"): 1e-10,
     (False, "double"): 1e-24,

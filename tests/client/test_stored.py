@@ -66,7 +66,7 @@ def test_shots_of_format_1_read_the_same_qubits(sources):
     assert len(set(counts["bits"])) == len(sources)
 
 
-@pytest.mark.parametrize("decode", [CheckedJob.from_bytes, stored.decode_changes, stored.decode_initial_state])
+@pytest.mark.parametrize("decode", [CheckedJob.from_bytes, stored.decode_changes])
 def test_a_later_format_is_not_misread(decode):
     with pytest.raises(KetserveError, match="format 3"):
         decode(b'{"format": 3}')
@@ -74,7 +74,7 @@ def test_a_later_format_is_not_misread(decode):
 
 @pytest.mark.parametrize("state", [*STATES, CopiedState("source")])
 def test_initial_states_come_back(state):
-    np.testing.assert_equal(contents(stored.decode_initial_state(stored.encode_initial_state(state))), contents(state))
+    np.testing.assert_equal(contents(stored.decode_changes(stored.encode_changes([state]))[0]), contents(state))
 
 
 def journal():

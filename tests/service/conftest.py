@@ -6,7 +6,7 @@ import redis
 
 from ketserve_cli.redis_server import redis_program
 from ketserve_store import quregs
-from tests.service.support import ScriptedWorker, SteppedWorker, eventually, open_api, worker_process
+from tests.service.support import KEY, ScriptedWorker, SteppedWorker, eventually, open_api, serving, worker_process
 
 
 class RedisProcess:
@@ -48,6 +48,14 @@ def live_api(tmp_path_factory):
         worker_process(api, server.url, "--memory-limit", "1GiB"),
     ):
         yield api
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    """A client of `ketserve serve`, which needs a key."""
+    with serving(tmp_path_factory.mktemp("data"), KETSERVE_API_KEYS=KEY) as served:
+        served.api.headers["Authorization"] = f"Bearer {KEY}"
+        yield served.api
 
 
 @pytest.fixture

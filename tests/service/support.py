@@ -29,6 +29,8 @@ from ketserve_worker.monitor import Monitor
 from ketserve_worker.runner import Runner
 
 ROOT = Path(__file__).parents[2]
+EXAMPLES = ROOT / "examples"
+KEY = "a-test-key"
 PATIENCE_S = 600
 """Long enough for a first compilation on a slow machine. Only a failing test waits this long."""
 

@@ -8,17 +8,7 @@ import numpy as np
 import pytest
 
 from tests.reference import word
-from tests.service.support import PATIENCE_S, ROOT, complete, ketserve_command, serving
-
-EXAMPLES = ROOT / "examples"
-KEY = "a-test-key"
-
-
-@pytest.fixture(scope="module")
-def service(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("data"), KETSERVE_API_KEYS=KEY) as served:
-        served.api.headers["Authorization"] = f"Bearer {KEY}"
-        yield served.api
+from tests.service.support import EXAMPLES, KEY, PATIENCE_S, ROOT, complete, ketserve_command
 
 
 def run_script(name, *arguments, **variables):

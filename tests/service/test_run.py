@@ -14,26 +14,16 @@ from ketserve_cli.main import main
 from tests.service.support import (
     BELL,
     BELL_JOB,
+    EXAMPLES,
+    KEY,
     PATIENCE_S,
-    ROOT,
     background,
     eventually,
     gate_on_each,
     ketserve_command,
     long_job,
     read_manual,
-    serving,
 )
-
-EXAMPLES = ROOT / "examples"
-KEY = "a-test-key"
-
-
-@pytest.fixture(scope="module")
-def service(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("data"), KETSERVE_API_KEYS=KEY) as served:
-        served.api.headers["Authorization"] = f"Bearer {KEY}"
-        yield served.api
 
 
 @pytest.fixture

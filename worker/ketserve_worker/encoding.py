@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic_core import to_json
 
 from ketserve.jobs import CheckedJob
-from ketserve.outputs import MAX_INLINE_ENTRIES
+from ketserve.result_sizes import MAX_INLINE_ENTRIES
 from ketserve.validation import output_place
 from ketserve_kernels import SimulationFailure
 from ketserve_kernels.runs.values import Bitstrings, Likeliest, Value

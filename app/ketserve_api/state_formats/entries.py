@@ -5,6 +5,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from ketserve.context import KIND_NAMES
 from ketserve.errors import InvalidRequest
 from ketserve.problems import plural
 from ketserve.states import StateShape
@@ -31,11 +32,10 @@ def invalid_state(detail: str) -> InvalidRequest:
 
 
 def wrong_size(shape: StateShape, finding: str) -> InvalidRequest:
-    kind = "density matrix" if shape.kind == "density_matrix" else "state vector"
+    state = f"{KIND_NAMES[shape.kind]} of {plural(shape.num_qubits, 'qubit')}"
     return InvalidRequest(
         "wrong_size",
-        f"{finding}, but this qureg, a {kind} of {plural(shape.num_qubits, 'qubit')}, has {1 << shape.index_bits:,} "
-        "entries. Send a whole state of that size.",
+        f"{finding}, but this qureg, {state}, has {1 << shape.index_bits:,} entries. Send a whole state of that size.",
     )
 
 

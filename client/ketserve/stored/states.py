@@ -33,15 +33,6 @@ def unpack_state(stored: Document) -> Any:
     return _TYPES[fields.pop("type")](**fields)
 
 
-def encode_initial_state(state: InitialState) -> bytes:
-    return dump(FORMAT_VERSION, {"state": pack_state(state)})
-
-
-def decode_initial_state(stored: bytes) -> InitialState:
-    state: InitialState = unpack_state(load(stored, "initial state", FORMAT_VERSION)["state"])
-    return state
-
-
 def encode_changes(changes: Sequence[Change]) -> bytes:
     """Operators that share their data are stored as one table, so that a large matrix is there only once."""
     numbers = {change: number for number, change in enumerate(dict.fromkeys(changes))}

@@ -14,6 +14,7 @@ from ketserve_kernels.addressing import AddressMap, Pairing, address_map, addres
 from ketserve_kernels.backend import (
     AMPLITUDE_TYPES,
     CHUNK_BITS,
+    PIECE,
     STRIP_BITS,
     Amplitudes,
     Draws,
@@ -30,8 +31,6 @@ from ketserve_kernels.cuda.encoder import Encoder
 from ketserve_kernels.cuda.kernels import Kernels
 from ketserve_kernels.stage import Shape, Stage
 
-PIECE = 1 << 21
-"""Amplitudes are fetched this many at a time."""
 MARK_EVERY = 1 << 28
 """Amplitudes passed over between two marks. At most three marks are in flight, which keeps a cancel prompt."""
 LAUNCH_WORK = 1 << 23

@@ -6,14 +6,14 @@ from functools import lru_cache
 import numpy as np
 
 from ketserve.operators import Observable
+from ketserve.paulis import y_factors
 from ketserve.values import Complexes, Integers, Reals
 from ketserve_kernels.addressing import address_map, addresses_at
+from ketserve_kernels.backend import PIECE
 from ketserve_kernels.jit import jit
 from ketserve_kernels.readouts import chances
-from ketserve_kernels.readouts.paulis import y_factors
 from ketserve_kernels.register import Register
 
-PIECE = 1 << 21
 MOST_CACHED_ENTRIES = 1 << 23
 
 
@@ -101,6 +101,7 @@ class DensityReadout:
 
 @jit
 def _walsh_transform(values: Complexes) -> None:
+    """In place and unscaled. The one in `ketserve.paulis`, which cannot use Numba, is ten times slower."""
     half = 1
     while half < len(values):
         for first in range(0, len(values), 2 * half):

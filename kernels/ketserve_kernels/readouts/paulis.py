@@ -3,7 +3,8 @@
 import numpy as np
 
 from ketserve.operators import Observable
-from ketserve.values import Complexes, Integers, Reals
+from ketserve.paulis import y_factors
+from ketserve.values import Integers, Reals
 from ketserve_kernels.addressing import address_map, addresses_at
 from ketserve_kernels.backend import STRIP_BITS, HermitianSum, PauliGroups, State
 
@@ -21,12 +22,6 @@ def pauli_expectation(state: State, size_bits: int, address_bits: Integers, obse
         return sum(state.sum_paulis(size_bits, _group(flips[at], signs[at], coefficients[at])) for at in pieces)
 
     return complex(total(observable.coefficients.real), total(observable.coefficients.imag))
-
-
-def y_factors(flips: Integers, signs: Integers) -> Complexes:
-    """A string is its factor times X^flips Z^signs."""
-    factors: Complexes = np.array([1, 1j, -1, -1j])[np.bitwise_count(flips & signs) % 4]
-    return factors
 
 
 def as_hermitian_sum(observable: Observable, address_bits: Integers) -> HermitianSum:

@@ -6,11 +6,11 @@ import numpy as np
 
 from ketserve.operators import Observable
 from ketserve.values import Complexes, Integers, Reals
+from ketserve_kernels.backend import PIECE
 from ketserve_kernels.readouts import chances
 from ketserve_kernels.readouts.paulis import as_hermitian_sum
 from ketserve_kernels.register import Register
 
-PIECE = 1 << 21
 MOST_SORTED_QUBITS = 16
 
 

@@ -13,7 +13,7 @@ from ketserve.values import Complexes, Integers, Reals
 from ketserve_kernels.operator_lists import one_operator
 from ketserve_kernels.runs.batch import Batch
 from ketserve_kernels.runs.histories import Histories
-from ketserve_kernels.runs.steps import SKIPPED, Choice, Step, positive, spread, without_rounding
+from ketserve_kernels.runs.steps import SKIPPED, Choice, Step, growth_to_keep_norm, spread, without_rounding
 
 MOST_PAULI_QUBITS = 4
 """A wider channel draws its string in several steps."""
@@ -57,7 +57,7 @@ class KrausStep(Step):
                     matrix = self.channel.matrices[outcome] / (1 if fixed is None else np.sqrt(fixed[outcome]))
                     batch.apply(one_operator(Kind.MATRIX, self.qubits, matrix), np.flatnonzero(outcomes == outcome))
             if fixed is None:
-                growth = chances.sum(axis=1)[parents] / positive(chances[parents, outcomes])
+                growth = growth_to_keep_norm(chances, parents, outcomes)
                 batch.scale((), np.sqrt(np.where(outcomes == SKIPPED, 1, growth))[:, None])
 
         return Choice(*histories.split(chances, histories.rows * (fixed is None), rng), realise)

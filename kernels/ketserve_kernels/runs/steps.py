@@ -70,7 +70,7 @@ class Measurement(Step):
         is_settled = not batch.settled().is_density and np.count_nonzero(measured, axis=1).max() <= 1
 
         def realise(batch: Batch, parents: Integers, outcomes: Integers) -> None:
-            growth = chances.sum(axis=1)[parents] / positive(chances[parents, outcomes])
+            growth = growth_to_keep_norm(chances, parents, outcomes)
             flips = spread(outcomes.clip(0), self.qubits) if self.resets else None
             batch.select(parents, flips)
             if not is_settled:
@@ -103,7 +103,7 @@ class PostSelection(Step):
 
         def realise(batch: Batch, parents: Integers, outcomes: Integers) -> None:
             batch.select(parents)
-            _project(batch, self.qubits, outcomes, 1 / positive(chances[parents]))
+            _project(batch, self.qubits, outcomes, 1 / _positive(chances[parents]))
 
         return Choice(histories, np.full_like(histories.rows, self.outcome), realise)
 
@@ -117,7 +117,13 @@ def without_rounding(chances: Reals, batch: Batch) -> Reals:
     return kept
 
 
-def positive(chances: Reals) -> Reals:
+def growth_to_keep_norm(chances: Reals, parents: Integers, outcomes: Integers) -> Reals:
+    """For each new row, the factor on its probability that gives it its parent's total again."""
+    growth: Reals = chances.sum(axis=1)[parents] / _positive(chances[parents, outcomes])
+    return growth
+
+
+def _positive(chances: Reals) -> Reals:
     """Safe to divide by. Only skipped runs have a chance of zero here."""
     return np.where(chances > 0, chances, 1.0)
 
