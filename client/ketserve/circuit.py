@@ -28,6 +28,8 @@ class OpGroup(NamedTuple):
     control_values: Integers
     fields: dict[str, NDArray[Any]]
     """Whatever else the op needs, with the entries of its uses end to end."""
+    formulas: Integers | None = None
+    """Like `params`: the number of the formula that stands for each, or -1. None if all are plain numbers."""
 
 
 class Circuit(NamedTuple):

@@ -18,7 +18,7 @@ from ketserve_kernels.runs.route import Route, RoutePlanner
 from ketserve_kernels.runs.shots import BRANCHES, ShotCollector, stream
 from ketserve_kernels.runs.state_outputs import Averages
 from ketserve_kernels.runs.tree import Tree, Visit
-from ketserve_kernels.runs.values import Report, Value
+from ketserve_kernels.runs.values import Progress, Report, Value
 from ketserve_kernels.system import System
 
 MOST_SHOT_WORDS = 1 << 24
@@ -40,6 +40,7 @@ def run_stateless(
     stop: Stop = lambda: None,
     quregs: Mapping[str, System] = {},
     spare_bytes: int = 0,
+    progress: Progress = lambda _: None,
 ) -> None:
     """`spare_bytes` is room for copies of the state, beyond `ketserve.sizing`. It never changes the shots."""
     run = _JobRun(job, seed, report, quregs, stop)
@@ -87,6 +88,7 @@ def run_on_qureg(
     *,
     quregs: Mapping[str, System] = {},
     before_write: Callable[[], None] = lambda: None,
+    progress: Progress = lambda _: None,
 ) -> QuregRun:
     """One run, in place. The state is unchanged until `before_write` is called."""
     changes: list[Change | None] = []

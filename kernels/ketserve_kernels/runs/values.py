@@ -21,7 +21,22 @@ class Likeliest(NamedTuple):
     width: int
 
 
-Value = float | complex | NDArray[Any] | Bitstrings | Likeliest
+class Estimate(NamedTuple):
+    mean: NDArray[Any]
+    stderr: Reals
+    """Of the same shape, which may have no axes. For a complex number it covers both parts together."""
+
+
+class Stack(NamedTuple):
+    """Several evaluations in a row, along the first axis."""
+
+    values: NDArray[Any]
+
+
+Value = float | complex | NDArray[Any] | Bitstrings | Likeliest | Estimate | Stack
 
 Report = Callable[[str, Value], None]
-"""Takes an output's name and value. A recorded output is reported once for each record, in order."""
+"""Takes an output's name and value. An output is reported for each point of a sweep, and within that for each record."""
+
+Progress = Callable[[float], None]
+"""Takes the share of the job that is done. It is called often, and may sometimes fall."""
