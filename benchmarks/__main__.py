@@ -6,9 +6,11 @@ import secrets
 import sys
 from pathlib import Path
 
+from benchmarks.variational import LAYERED
 from ketserve_kernels import open_backend, warm_up
 
-SUITES = ("circuits", "density", "dynamic", "qureg")
+SUITES = ("circuits", "density", "dynamic", "qureg", "sweep", "hamiltonians", "gradient", "trajectories")
+PRECISIONS = ("single", "double")
 
 
 def main() -> int:
@@ -16,10 +18,22 @@ def main() -> int:
     parser.add_argument("suite", nargs="?", choices=SUITES, default="circuits")
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
     parser.add_argument("--qubits", type=int, nargs="+", help="default: the size that the suite's target is for")
+    parser.add_argument("--precisions", nargs="+", choices=PRECISIONS, default=PRECISIONS, help="default: both")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="default: a fresh one")
     parser.add_argument("--repeats", type=int, default=3, help="each side's best of this many runs counts")
     parser.add_argument("--files", type=Path, nargs="+", default=[], help="for dynamic: OpenQASM files")
     parser.add_argument("--url", default="http://127.0.0.1:8000", help="for qureg: a service on this machine")
+    group = parser.add_argument_group("for sweep, hamiltonians, gradient and trajectories")
+    group.add_argument("--families", nargs="+", choices=LAYERED, help="default: ansatz, or for gradient all")
+    group.add_argument("--layers", type=int, help="default: 10, or for qaoa 6")
+    group.add_argument("--points", type=int, default=10_000, help="for sweep")
+    group.add_argument("--peer-points", type=int, help="for sweep: time the peer on only this many, and scale")
+    group.add_argument("--trial", type=int, help="the points (default 20) or shots (100) that pick the peer's setting")
+    group.add_argument("--terms", type=int, default=2000, help="for hamiltonians: the size of the molecular one")
+    group.add_argument("--shots", type=int, default=2000, help="for trajectories")
+    group.add_argument("--channel", choices=["depolarize", "amplitude_damp"], default="depolarize")
+    group.add_argument("--noise", type=float, default=0.001, help="the channel's parameter")
+    group.add_argument("--no-peer", action="store_true", help="for gradient and trajectories; implied on a GPU")
     arguments = parser.parse_args()
 
     backend = open_backend(arguments.device)

@@ -23,6 +23,8 @@ TARGETS: dict[tuple[str, int, Precision], float] = {
     ("cpu", 24, "single"): 1.5,
 }
 LARGEST_DIFFERENCE: dict[Precision, float] = {"single": 1e-4, "double": 1e-12}
+MOST_DEVIATIONS = 6
+"""For answers that are random."""
 
 
 def open_peer(backend: Backend, num_qubits: int, precision: Precision) -> Peer:
@@ -33,6 +35,10 @@ def open_peer(backend: Backend, num_qubits: int, precision: Precision) -> Peer:
     from benchmarks.qsim import Qsim
 
     return Qsim(num_qubits)
+
+
+def precisions_with_peer(backend: Backend, wanted: list[Precision]) -> list[Precision]:
+    return wanted if backend.device == "cuda" else ["single"]  # qsim's wheel has only single.
 
 
 def run_ours(backend: Backend, job: CheckedJob, indices: NDArray[np.int64]) -> tuple[float, NDArray[Any]]:
@@ -82,7 +88,7 @@ def compare(backend: Backend, num_qubits: int, precision: Precision, seed: int, 
 def run(backend: Backend, arguments: argparse.Namespace) -> bool:
     on_gpu = backend.device == "cuda"
     sizes = arguments.qubits or [30 if on_gpu else 24]
-    precisions: list[Precision] = ["single", "double"] if on_gpu else ["single"]  # qsim's wheel has only single.
+    precisions = precisions_with_peer(backend, arguments.precisions)
     # Memory comes first, while the peer holds none.
     passed = [report_peak_memory(backend, max(sizes), precision) for precision in precisions if on_gpu]
     for num_qubits in sizes:

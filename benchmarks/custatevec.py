@@ -2,23 +2,28 @@
 
 import ctypes
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib import metadata
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from cuda.pathfinder import load_nvidia_dynamic_lib
 from numpy.typing import NDArray
 
-from benchmarks.peer import WINDOW, Gate
+from benchmarks.observables import Term, weights_of
+from benchmarks.peer import WINDOW, Gate, Loop
 from ketserve.operators import Precision
+from ketserve.values import Reals
 from ketserve_kernels.backend import AMPLITUDE_TYPES
 
 # From custatevecEx.h and library_types.h.
 DATA_TYPES = {"single": 4, "double": 5}
 DENSE, DIAGONAL, ANTI_DIAGONAL = 1, 2, 4
 ROW_MAJOR = 1
-DENSE_FUSION_SIZE = 1
+HOST_THREADS, DENSE_FUSION_SIZE = 0, 1
+PAULIS = "IXYZ"
+
+Call = tuple[Callable[..., int], tuple[Any, ...]]
 
 
 class ConfigItem(ctypes.Structure):
@@ -29,15 +34,50 @@ def _pointer(array: NDArray[Any]) -> ctypes.c_void_p:
     return array.ctypes.data_as(ctypes.c_void_p)
 
 
+def _integers(values: Sequence[int]) -> ctypes.c_void_p:
+    return _pointer(np.array(values, np.int32))
+
+
 def _sparsest_form(matrix: NDArray[Any]) -> tuple[int, NDArray[Any]]:
-    if np.array_equal(matrix, np.diag(matrix.diagonal())):
-        return DIAGONAL, matrix.diagonal()
-    return (ANTI_DIAGONAL, np.ones(2)) if np.array_equal(matrix, [[0, 1], [1, 0]]) else (DENSE, matrix)
+    """Takes one matrix, or one for each point."""
+    diagonal = matrix.diagonal(0, -2, -1)
+    if np.count_nonzero(matrix) == np.count_nonzero(diagonal):
+        return DIAGONAL, diagonal
+    if np.array_equal(matrix, [[0, 1], [1, 0]]):
+        return ANTI_DIAGONAL, np.ones(2)
+    return DENSE, matrix.reshape(*matrix.shape[:-2], -1)
+
+
+class Fusion(NamedTuple):
+    """None is the library's own choice."""
+
+    width: int | None
+    host_threads: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.width or 'default'}" + (f", host threads {self.host_threads}" if self.host_threads else "")
+
+
+class Strings:
+    """Pauli strings as the arguments of one readout, which fills `values`."""
+
+    def __init__(self, terms: list[Term]) -> None:
+        self.values = np.zeros(len(terms))
+        # The tables hold bare addresses, so what they point to is kept here.
+        self._letters = [_integers([PAULIS.index(letter) for letter in term.letters.values()]) for term in terms]
+        self._wires = [_integers(list(term.letters)) for term in terms]
+        letters, wires = ((ctypes.c_void_p * len(terms))(*rows) for rows in (self._letters, self._wires))
+        lengths = _integers([len(term.letters) for term in terms])
+        self.arguments = _pointer(self.values), letters, len(terms), wires, lengths
 
 
 class CuStateVec:
     settings: Sequence[int | None] = (None, 4, 5, 6)
     """The width of dense fusion. None is the library's own choice."""
+    loop_settings: Sequence[Fusion | str] = (
+        *(Fusion(width, threads) for width in (None, 2, 3, 4, 5, 6) for threads in (None, 1, 4)),
+        "no updater",
+    )
 
     def __init__(self, num_qubits: int, precision: Precision) -> None:
         wheel = metadata.distribution("custatevec-cu13")
@@ -50,16 +90,11 @@ class CuStateVec:
         self._state = self._create("StateVectorCreateSingleProcess", config, None, 0, None)
 
     def run(self, gates: list[Gate], setting: int | None, windows: list[int]) -> tuple[float, NDArray[Any]]:
-        item = ConfigItem(name=DENSE_FUSION_SIZE, value=(setting or 0,))
-        items = (None, 0) if setting is None else (ctypes.byref(item), 1)
-        config = self._create("ConfigureSVUpdater", self._data_type, *items)
-        updater = self._create("SVUpdaterCreate", config, None)
+        updater = self._create_updater(Fusion(setting))
         for gate in gates:
             form, entries = _sparsest_form(gate.matrix)
-            matrix = _pointer(np.ascontiguousarray(entries, self._amplitude_type)), self._data_type, form, ROW_MAJOR, 0
-            targets, controls = np.array(gate.targets, np.int32), np.array(gate.controls, np.int32)
-            wires = _pointer(targets), len(targets), _pointer(controls), _pointer(np.ones_like(controls)), len(controls)
-            self._call("SVUpdaterEnqueueMatrix", updater, *matrix, *wires)
+            entries = np.ascontiguousarray(entries, self._amplitude_type)
+            self._call("SVUpdaterEnqueueMatrix", updater, *self._gate_arguments(gate, form, entries))
 
         self._call("StateVectorSynchronize", self._state)
         start = time.perf_counter()
@@ -76,8 +111,71 @@ class CuStateVec:
         self._call("SVUpdaterDestroy", updater)
         return seconds, amplitudes.ravel()
 
+    def loop(self, gates: list[Gate], points: int, terms: list[Term], setting: Fusion | str) -> Loop:
+        """All arguments are made beforehand. They point into `current`, which takes each point's matrices in turn."""
+        forms, entries = zip(*(_sparsest_form(gate.matrix) for gate in gates), strict=True)
+        columns = [part[:points] if part.ndim == 2 else np.broadcast_to(part, (points, len(part))) for part in entries]
+        table = np.concatenate(columns, axis=1, dtype=self._amplitude_type)
+        current, strings = table[0].copy(), Strings(terms)
+        parts = np.split(current, np.cumsum([column.shape[1] for column in columns[:-1]]))
+        arguments = list(map(self._gate_arguments, gates, forms, parts))
+
+        updater = self._create_updater(setting) if isinstance(setting, Fusion) else None
+        calls = [self._bind("StateVectorSetZeroState", self._state)]
+        if updater:
+            calls.append(self._bind("SVUpdaterClear", updater))
+            calls += (self._bind("SVUpdaterEnqueueMatrix", updater, *one) for one in arguments)
+            calls.append(self._bind("SVUpdaterApply", updater, self._state, None, 0))
+        else:
+            calls += (self._bind("ApplyMatrix", self._state, *one) for one in arguments)
+        calls.append(self._bind("ComputeExpectationOnPauliBasis", self._state, *strings.arguments))
+        calls.append(self._bind("StateVectorSynchronize", self._state))
+
+        def time_calls(calls: list[Call], rows: NDArray[Any]) -> tuple[float, Reals, set[int]]:
+            values, statuses, start = np.empty((len(rows), len(terms))), set(), time.perf_counter()
+            for point, row in enumerate(rows):
+                current[:] = row
+                statuses.update([function(*arguments) for function, arguments in calls])
+                values[point] = strings.values
+            return time.perf_counter() - start, values, statuses
+
+        time_calls(calls, table[:1])  # The first use of a kernel loads it.
+        seconds, values, statuses = time_calls(calls, table)
+        if statuses != {0}:
+            raise RuntimeError(f"a call to cuStateVec Ex failed with status {max(statuses)}, at the setting {setting}")
+        # Python's share is the same loop with a C function that returns at once.
+        idle, sample = ctypes.CDLL(None).abs, table[:200]
+        python_seconds = min(time_calls([(idle, call[1]) for call in calls], sample)[0] for _ in range(2))
+        if updater:
+            self._call("SVUpdaterDestroy", updater)
+        return Loop(seconds, seconds - python_seconds * points / len(sample), values @ weights_of(terms))
+
+    def time_readouts(self, gates: list[Gate], terms: list[Term]) -> Iterator[tuple[float, Reals]]:
+        self.run(gates, None, [])
+        strings = Strings(terms)
+        while True:
+            start = time.perf_counter()
+            self._call("ComputeExpectationOnPauliBasis", self._state, *strings.arguments)
+            self._call("StateVectorSynchronize", self._state)
+            yield time.perf_counter() - start, strings.values.copy()
+
     def close(self) -> None:
         self._call("StateVectorDestroy", self._state)
+
+    def _create_updater(self, fusion: Fusion) -> ctypes.c_void_p:
+        chosen = {DENSE_FUSION_SIZE: fusion.width, HOST_THREADS: fusion.host_threads}
+        items = [ConfigItem(name=name, value=(value,)) for name, value in chosen.items() if value]
+        array = (ConfigItem * len(items))(*items) if items else None
+        config = self._create("ConfigureSVUpdater", self._data_type, array, len(items))
+        return self._create("SVUpdaterCreate", config, None)
+
+    def _gate_arguments(self, gate: Gate, form: int, entries: NDArray[Any]) -> tuple[Any, ...]:
+        matrix = _pointer(entries), self._data_type, form, ROW_MAJOR, 0
+        controls = _integers(gate.controls), _integers([1] * len(gate.controls)), len(gate.controls)
+        return *matrix, _integers(gate.targets), len(gate.targets), *controls
+
+    def _bind(self, name: str, *arguments: Any) -> Call:
+        return self._library[f"custatevecEx{name}"], arguments
 
     def _call(self, name: str, *arguments: Any) -> None:
         status = self._library[f"custatevecEx{name}"](*arguments)

@@ -53,21 +53,12 @@ def _run_custatevec(gates: list[Gate], job: CheckedJob, starts: list[int], repea
 
 
 def _run_aer(ops: list[dict[str, Any]], job: CheckedJob, indices: NDArray[np.int64], repeats: int) -> Iterator[Timing]:
-    from qiskit import QuantumCircuit
     from qiskit_aer import AerSimulator
-    from qiskit_aer.noise import NoiseModel, depolarizing_error
 
-    circuit = QuantumCircuit(job.num_qubits)
-    for op in ops:
-        if hasattr(circuit, op["op"]):
-            getattr(circuit, op["op"])(*op["params"], *op["qubits"])
-        else:
-            alone = check_job({"circuit": {"num_qubits": job.num_qubits, "ops": [op]}})
-            circuit.unitary(next(gates_of(alone.operators())).matrix, op["qubits"])
-    # Aer fuses the channels of a noise model, and is several times slower if they are in the circuit.
-    noise = NoiseModel()
-    for name, width in {(gate.name, len(gate.qubits)) for gate in circuit.data}:
-        noise.add_all_qubit_quantum_error(depolarizing_error(CHANCE / (1 - 4.0**-width), width), name)
+    from benchmarks.aer import as_circuit, noise_after_every_gate
+
+    circuit = as_circuit(ops, job.num_qubits)
+    noise = noise_after_every_gate(circuit, "depolarize", CHANCE)
     circuit.save_density_matrix()
     settings: dict[str, dict[str, int]] = {"default": {}, "1": {"fusion_max_qubit": 1}, "3": {"fusion_max_qubit": 3}}
     for name, options in repeats * list(settings.items()):
@@ -120,6 +111,6 @@ def compare(backend: Backend, num_qubits: int, precision: Precision, seed: int, 
 
 def run(backend: Backend, arguments: argparse.Namespace) -> bool:
     sizes = arguments.qubits or [15 if backend.device == "cuda" else 12]
-    seed, repeats = arguments.seed, arguments.repeats
-    passed = [compare(backend, size, precision, seed, repeats) for size in sizes for precision in LARGEST_DIFFERENCE]
+    seed, repeats, precisions = arguments.seed, arguments.repeats, arguments.precisions
+    passed = [compare(backend, size, precision, seed, repeats) for size in sizes for precision in precisions]
     return all(passed)

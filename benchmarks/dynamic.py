@@ -11,6 +11,7 @@ import numpy as np
 from qiskit import QuantumCircuit, transpile
 from qiskit_aer import AerSimulator
 
+from benchmarks.circuits import MOST_DEVIATIONS
 from benchmarks.tables import print_header, print_row
 from ketserve.errors import InvalidRequest
 from ketserve.jobs import CheckedJob, check_job
@@ -21,7 +22,6 @@ from ketserve_worker.encoding import ResultWriter
 
 SHOTS = 100_000
 TARGET = 2.0
-MOST_DEVIATIONS = 6
 
 
 def _run_aer(text: str, seed: int, repeats: int) -> Iterator[tuple[float, Counter[str]]]:

@@ -60,29 +60,29 @@ def qft(width: int, rng: Generator) -> Iterator[Op]:
     yield from (op("swap", qubit, width - 1 - qubit) for qubit in range(width // 2))
 
 
-def qaoa(width: int, rng: Generator) -> Iterator[Op]:
-    """Six layers of MaxCut on a ring with a random matching added."""
+def qaoa(width: int, rng: Generator, layers: int = 6) -> Iterator[Op]:
+    """Layers of MaxCut on a ring with a random matching added."""
     edges = [[qubit, (qubit + 1) % width] for qubit in range(width)] + random_pairs(width, rng)
     yield from (op("h", qubit) for qubit in range(width))
-    for cost_angle, mixer_angle in rng.uniform(0, pi, (6, 2)):
+    for cost_angle, mixer_angle in rng.uniform(0, pi, (layers, 2)):
         yield from (op("rzz", *edge, params=(cost_angle,)) for edge in edges)
         yield from (op("rx", qubit, params=(mixer_angle,)) for qubit in range(width))
 
 
-def ansatz(width: int, rng: Generator) -> Iterator[Op]:
-    """Ten layers of ry and rz on every qubit, then a ring of cx."""
-    for _ in range(10):
+def ansatz(width: int, rng: Generator, layers: int = 10) -> Iterator[Op]:
+    """Layers of ry and rz on every qubit, then a ring of cx."""
+    for _ in range(layers):
         for qubit in range(width):
             yield from (op(name, qubit, params=(rng.uniform(0, 2 * pi),)) for name in ("ry", "rz"))
         yield from (op("cx", qubit, (qubit + 1) % width) for qubit in range(width))
 
 
-def trotter(width: int, rng: Generator) -> Iterator[Op]:
-    """Ten steps of a Heisenberg chain in a random field, from the Neel state."""
+def trotter(width: int, rng: Generator, layers: int = 10) -> Iterator[Op]:
+    """Steps of a Heisenberg chain in a random field, from the Neel state."""
     angle, fields = 0.2, rng.uniform(-1, 1, width)
     bonds = list(pairwise(range(width)))
     yield from (op("x", qubit) for qubit in range(0, width, 2))
-    for _ in range(10):
+    for _ in range(layers):
         for bond in bonds[0::2] + bonds[1::2]:
             yield from (op(name, *bond, params=(angle,)) for name in ("rxx", "ryy", "rzz"))
         yield from (op("rz", qubit, params=(angle * field,)) for qubit, field in enumerate(fields))

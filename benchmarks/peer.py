@@ -6,7 +6,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from benchmarks.observables import Term
 from ketserve.operators import Kind, Operators
+from ketserve.values import Reals
 
 WINDOW = 64
 """Answers are compared on windows of this many neighbouring amplitudes."""
@@ -14,16 +16,31 @@ WINDOW = 64
 
 class Gate(NamedTuple):
     matrix: NDArray[np.complex128]
+    """In a sweep, a gate that changes has a matrix for each point."""
     targets: list[int]
     controls: list[int]
+
+
+class Loop(NamedTuple):
+    seconds: float
+    native_seconds: float
+    """Without the time that Python takes."""
+    expectations: Reals
 
 
 class Peer(Protocol):
     name: str
     settings: Sequence[Any]
+    loop_settings: Sequence[Any]
 
     def run(self, gates: list[Gate], setting: Any, windows: list[int]) -> tuple[float, NDArray[Any]]:
         """Seconds from reset to a finished state, fusion included, and the amplitudes from each start in `windows`."""
+
+    def loop(self, gates: list[Gate], points: int, terms: list[Term], setting: Any) -> Loop:
+        """Resets the state, applies the gates and reads the expectation, for each of the first `points` points."""
+
+    def time_readouts(self, gates: list[Gate], terms: list[Term]) -> Iterator[tuple[float, Reals]]:
+        """Again and again: the seconds that it takes to read each term's string in the gates' state, and the values."""
 
     def close(self) -> None: ...
 

@@ -79,5 +79,5 @@ def compare(client: httpx.Client, backend: Backend, num_qubits: int, precision: 
 def run(backend: Backend, arguments: argparse.Namespace) -> bool:
     sizes = arguments.qubits or [30 if backend.device == "cuda" else 24]
     with httpx.Client(base_url=arguments.url, timeout=90) as client:
-        passed = [compare(client, backend, size, one, arguments.seed) for size in sizes for one in AMPLITUDE_TYPES]
+        passed = [compare(client, backend, size, one, arguments.seed) for size in sizes for one in arguments.precisions]
     return all(passed)

@@ -10,6 +10,10 @@ def print_header(*titles: str) -> None:
     print("|---|" + "---:|" * (len(titles) - 1))
 
 
+def milliseconds(seconds: float) -> str:
+    return f"{1e3 * seconds:,.1f}"
+
+
 def hardware(name: str, device: str) -> str:
     """What targets are stated for."""
     return "H100" if "H100" in name else device
