@@ -1,58 +1,34 @@
 """Noise channels: the checks of their arguments, and the rules that lower them."""
 
-import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from ketserve import matrices
 from ketserve.circuit import OpGroup
-from ketserve.op_fields import Details, FieldReader, Use, check_deviation
+from ketserve.formula_table import ROUNDING, Range
+from ketserve.op_fields import Details, Use, check_deviation
 from ketserve.operators import Kind
 from ketserve.problems import Problem
 from ketserve.rules import Batch, Rule
 from ketserve.values import Complexes, Integers, Reals, read_matrix
 
 MAX_KRAUS_QUBITS = 5
-_ROUNDING = 1e-12
-"""Chances such as 0.34, 0.56 and 0.1 add up to a little more than 1."""
+_CHANCE = Range(0, 1, "a probability must be from 0 to 1")
 _PAULIS = np.array([matrices.IDENTITY, matrices.X, matrices.Y, matrices.Z])
 
 
-def _chances(use: Use) -> tuple[float, bool]:
-    """The sum of the parameters, and whether it leaves a chance that nothing happens."""
+def read_chances(use: Use) -> Details:
     for index, chance in enumerate(use.params):
-        if not 0 <= chance <= 1:
-            raise Problem(f"a probability must be from 0 to 1; received {chance!r}.", f"params[{index}]")
-    total = sum(use.params)
-    if total > 1 + _ROUNDING:
+        if not _CHANCE.low <= chance <= _CHANCE.high:
+            raise Problem(f"{_CHANCE.rule}; received {chance!r}.", f"params[{index}]")
+    if (total := sum(use.params)) > 1 + ROUNDING:
         raise Problem(f"the probabilities add up to {total:.12g}, but the limit is 1. Lower them.", "params")
-    return total, total < 1
+    return Details({}, param_range=_CHANCE)
 
 
-def _on_each(use: Use, outcomes: int) -> Details:
-    width = len(use.request["qubits"])
-    return Details({}, width, noise_bits=width * math.log2(outcomes))
-
-
-def read_pauli_chances(use: Use) -> Details:
-    _, may_do_nothing = _chances(use)
-    return _on_each(use, may_do_nothing + sum(map(bool, use.params)))
-
-
-def read_damping(use: Use) -> Details:
-    return _on_each(use, 2 if _chances(use)[0] else 1)
-
-
-def read_joint_chance(letters: int) -> FieldReader:
-    """For a channel that applies any string of so many Pauli letters, the identity among them."""
-
-    def read(use: Use) -> Details:
-        chance, may_do_nothing = _chances(use)
-        errors = letters ** len(use.request["qubits"]) - 1 if chance else 0
-        return Details({}, noise_bits=math.log2(may_do_nothing + errors))
-
-    return read
+def read_chances_for_each_qubit(use: Use) -> Details:
+    return read_chances(use)._replace(size=len(use.request["qubits"]))
 
 
 def read_kraus(use: Use) -> Details:
@@ -66,7 +42,7 @@ def read_kraus(use: Use) -> Details:
     deviation = np.abs(stacked.conj().T @ stacked - np.eye(1 << width)).max()
     check_deviation(deviation, "the channel changes the total probability: ΣK†K differs from the identity", "matrices")
     kept = list(kraus[kraus.any(axis=(1, 2))])
-    return Details({"matrices": kept, "matrix_count": [len(kept)]}, noise_bits=math.log2(len(kept)))
+    return Details({"matrices": kept, "matrix_count": [len(kept)]})
 
 
 def _distinct(params: Reals) -> tuple[Reals, Integers]:

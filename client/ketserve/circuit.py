@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ketserve.formula_table import Params
 from ketserve.limits import Limits
 from ketserve.problems import at, check_limit
 from ketserve.program import Condition
@@ -38,7 +39,7 @@ class Circuit(NamedTuple):
     groups: list[OpGroup]
     steps: list[Step]
     noise_bits: float | None
-    """The base-2 logarithm of the number of combinations of the channels' outcomes, or None without channels."""
+    """The base-2 logarithm of the number of combinations of the channels' outcomes, at worst. None without noise."""
     registers: dict[str, list[int]] | None
 
 
@@ -67,6 +68,7 @@ class _Columns:
         self.positions: list[int] = []
         self.qubits: list[int] = []
         self.params: list[float] = []
+        self.formulas: list[int] = []
         self.controls: list[int] = []
         self.fields: defaultdict[str, list[Any]] = defaultdict(list)
 
@@ -81,6 +83,7 @@ class _Columns:
             np.array(self.controls[0::2], np.int64),
             np.array(self.controls[1::2], np.int64),
             {field: np.array(entries) for field, entries in self.fields.items()},
+            np.array(self.formulas, np.int64).reshape(count, -1) if self.formulas else None,
         )
 
 
@@ -89,12 +92,12 @@ class CircuitBuilder:
 
     def __init__(self) -> None:
         self.when: Condition | None = None
-        self._length = 0
-        self._groups: defaultdict[tuple[str, int, bool], _Columns] = defaultdict(_Columns)
+        self.length = 0
+        """How many ops have been appended, which is the position of the next."""
+        self._groups: defaultdict[tuple[str, int, bool, bool | None], _Columns] = defaultdict(_Columns)
         self._steps: list[Step] = []
         self._span_start = 0
         self._span_mask = 0
-        self._noise_bits: float | None = None
 
     def set_condition(self, when: Condition | None) -> None:
         """For the ops that `add` appends from now on."""
@@ -111,30 +114,35 @@ class CircuitBuilder:
         controls: tuple[int, int] = (0, 0),
         inverse: bool = False,
         fields: Mapping[str, Sequence[Any]] | None = None,
+        named: Params | None = None,
     ) -> None:
-        """Appends an op that becomes operators. `controls` is a mask and the values wanted under it."""
+        """Appends an op that becomes operators. `controls` is a mask and the values wanted under it.
+
+        `named` is given if any parameter is a formula.
+        """
         self._span_mask |= touched_mask
-        columns = self._groups[name, len(qubits), inverse]
-        columns.positions.append(self._length)
+        columns = self._groups[name, len(qubits), inverse, named and named.varies]
+        if named:
+            columns.formulas += [formula.number if formula else -1 for formula in named.formulas or ()]
+        columns.positions.append(self.length)
         columns.qubits += qubits
         columns.params += params
         columns.controls += controls
         if fields:
             for field, entries in fields.items():
                 columns.fields[field] += entries
-        self._length += 1
-
-    def add_noise(self, bits: float) -> None:
-        self._noise_bits = (self._noise_bits or 0) + bits
+        self.length += 1
 
     def add_action(self, action: Action) -> None:
         self.end_span()
         self._steps.append(action)
 
-    def end_span(self, left_only: bool = False) -> None:
-        if self._length > self._span_start:
-            self._steps.append(Span(self._span_start, self._length, self._span_mask, left_only, self.when))
-            self._span_start, self._span_mask = self._length, 0
+    def end_span(self, left_only: bool = False, follows_measure: bool = False) -> None:
+        if self.length > self._span_start:
+            self._steps.append(
+                Span(self._span_start, self.length, self._span_mask, left_only, self.when, follows_measure)
+            )
+            self._span_start, self._span_mask = self.length, 0
 
     @contextmanager
     def repeating(self, times: int, when: Condition | None) -> Iterator[None]:
@@ -147,5 +155,5 @@ class CircuitBuilder:
 
     def finish(self, num_qubits: int, num_clbits: int, registers: dict[str, list[int]] | None = None) -> Circuit:
         self.end_span()
-        groups = [columns.finish(name, inverse) for (name, _, inverse), columns in self._groups.items()]
-        return Circuit(num_qubits, num_clbits, groups, self._steps, self._noise_bits, registers)
+        groups = [columns.finish(name, inverse) for (name, _, inverse, _), columns in self._groups.items()]
+        return Circuit(num_qubits, num_clbits, groups, self._steps, None, registers)

@@ -11,6 +11,7 @@ from ketserve.problems import Budget, Problem, check_limit, plural, show
 from ketserve.states import StateShape
 
 KIND_NAMES: dict[Method, str] = {"statevector": "a state vector", "density_matrix": "a density matrix"}
+FROM_A_COPY = 'Remove qureg, and start from a copy of it with "initial_state": {"type": "qureg", "id": …}'
 
 
 class Need(NamedTuple):

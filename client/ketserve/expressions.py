@@ -2,13 +2,14 @@
 
 import math
 import operator
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from ketserve.limits import Limits
 from ketserve.problems import Problem, check_limit, show
-from ketserve.scanner import Scanner, SourceProblem
+from ketserve.scanner import NAME, Scanner, SourceProblem
 
 CONSTANTS = {"pi": math.pi, "π": math.pi}
 FUNCTIONS: dict[str, Callable[[float], float]] = {
@@ -22,6 +23,13 @@ FUNCTIONS: dict[str, Callable[[float], float]] = {
     "sqrt": math.sqrt,
     "abs": math.fabs,
 }
+MAX_NAME_LENGTH = 128
+_MOST_INDEX_DIGITS = 18
+_WORD = r"(?:\w|[^\x00-\x7f\s])++"
+"""Covers every identifier. `\\w` alone leaves out combining marks."""
+_NEXT_WORD = re.compile(_WORD)
+_PLAIN_NAME = re.compile(NAME)
+_PARAMETER_NAME = re.compile(rf"({_WORD})(?:\[(?:0|[1-9][0-9]{{0,{_MOST_INDEX_DIGITS - 1}}})\])?")
 
 
 class Operation(NamedTuple):
@@ -103,16 +111,59 @@ class ExpressionParser(InfixParser[float | str | Operation]):
                 terms.append(_NEGATION)
         elif token == "(":
             self._parenthesised(terms, depth)
-        elif scanner.take_kind("name", "a number, a name or '('") in self._names:
-            terms.append(token)
-        elif token in CONSTANTS:
-            terms.append(CONSTANTS[token])
-        elif token in FUNCTIONS:
-            self._parenthesised(terms, depth)
-            terms.append(Operation(token, FUNCTIONS[token], 1))
         else:
+            self._named(terms, depth)
+
+    def _named(self, terms: Expression, depth: int) -> None:
+        offset = self._scanner.offset
+        name = self._scanner.take_kind("name", "a number, a name or '('")
+        if name in self._names:
+            terms.append(name)
+        elif not self._built_in(name, terms, depth):
             remedy = f"Use numbers, pi and the functions {', '.join(FUNCTIONS)}"
-            raise SourceProblem(f"unknown name {show(token)}. {remedy}.", offset)
+            raise SourceProblem(f"unknown name {show(name)}. {remedy}.", offset)
+
+    def _built_in(self, name: str, terms: Expression, depth: int) -> bool:
+        if name in CONSTANTS:
+            terms.append(CONSTANTS[name])
+        elif name in FUNCTIONS:
+            self._parenthesised(terms, depth)
+            terms.append(Operation(name, FUNCTIONS[name], 1))
+        return name in CONSTANTS or name in FUNCTIONS
+
+
+class _ParameterParser(ExpressionParser):
+    """Takes any name that is not built in as a parameter's."""
+
+    def _named(self, terms: Expression, depth: int) -> None:
+        scanner, offset = self._scanner, self._scanner.offset
+        found = _NEXT_WORD.match(scanner.source, offset)
+        if not found:
+            raise scanner.expected("a number, a name or '('")
+        if not _is_identifier(name := found[0]):
+            raise SourceProblem(f"{show(name)} is not a name. Use letters, digits and '_'.", offset)
+        scanner.seek(found.end())
+        if scanner.accept("["):
+            terms.append(f"{name}[{scanner.take_whole_number(_MOST_INDEX_DIGITS)}]")
+            scanner.expect("]")
+        elif not self._built_in(name, terms, depth):
+            if scanner.token == "(":
+                raise SourceProblem(f"unknown function {show(name)}. Use one of {', '.join(FUNCTIONS)}.", offset)
+            terms.append(name)
+
+
+def _is_identifier(word: str) -> bool:
+    # The pattern adds names such as θ₁.
+    return word.isidentifier() or bool(_PLAIN_NAME.fullmatch(word))
+
+
+def check_parameter_name(name: str) -> None:
+    found = _PARAMETER_NAME.fullmatch(name)
+    if not found or not _is_identifier(found[1]) or len(name) > MAX_NAME_LENGTH:
+        rule = f"an identifier with an optional index, such as theta or θ[0], in up to {MAX_NAME_LENGTH} characters"
+        raise Problem(f"{show(name)} is not a parameter's name, which is {rule}. Rename it.")
+    if name in CONSTANTS or name in FUNCTIONS:
+        raise Problem(f"{show(name)} is built into expressions, so it cannot be a parameter. Rename it.")
 
 
 def evaluate(expression: Expression, values: Mapping[str, float]) -> float:
@@ -133,11 +184,15 @@ def _apply(operation: Operation, operands: list[float]) -> float:
     except (ArithmeticError, ValueError):
         result = math.nan
     if not math.isfinite(result):
-        written = f" {operation.symbol} ".join(f"{operand:g}" for operand in operands)
-        if operation.arity == 1:
-            written = f"{operation.symbol}({written})"
-        raise Problem(f"{written} has no finite real value, which a parameter needs.")
+        raise Problem(no_value(operation.symbol, operands))
     return result
+
+
+def no_value(symbol: str, operands: Sequence[float]) -> str:
+    written = f" {symbol} ".join(f"{operand:g}" for operand in operands)
+    return (
+        f"{written if len(operands) > 1 else f'{symbol}({written})'} has no finite real value, which a parameter needs."
+    )
 
 
 def parse_text(text: str, make_parser: Callable[[Scanner], InfixParser[_Term]]) -> list[_Term]:
@@ -153,6 +208,6 @@ def parse_text(text: str, make_parser: Callable[[Scanner], InfixParser[_Term]]) 
     return terms
 
 
-def evaluate_text(text: str, limits: Limits) -> float:
-    """The value of a parameter that a JSON op gives as a string."""
-    return evaluate(parse_text(text, lambda scanner: ExpressionParser(scanner, limits, INFIXES)), {})
+def parse_parameter(text: str, limits: Limits) -> Expression:
+    """Reads a parameter that a JSON op gives as a string."""
+    return parse_text(text, lambda scanner: _ParameterParser(scanner, limits, INFIXES))

@@ -10,7 +10,10 @@ _EVERY_QUBIT = -1
 
 
 def mark_final(steps: Sequence[Step]) -> list[Step]:
-    """Sets `is_final` on measurements. A loop whose last turns differ from the others in this is split."""
+    """Sets `is_final` on measurements. A loop whose last turns differ from the others in this is split.
+
+    The noise that rules put after a final measurement is left out: it would only make the measurement mid-circuit.
+    """
     return _Future().mark(steps, is_guarded=False)
 
 
@@ -24,13 +27,20 @@ class _Future:
         self._finals_found = 0
 
     def mark(self, steps: Sequence[Step], is_guarded: bool) -> list[Step]:
-        marked = []
+        marked: list[Step] = []
+        trailing_noise = None
         for step in reversed(steps):
             when = step.when
             if isinstance(step, Span):
+                if step.follows_measure:
+                    trailing_noise = step._replace(follows_measure=False)
+                    continue
                 self._touched_mask |= step.touched_mask
             elif isinstance(step, Measure):
                 step = self._measure(step, is_guarded or when is not None)
+                if trailing_noise and not step.is_final:
+                    marked.append(trailing_noise)
+                trailing_noise = None
             elif isinstance(step, Repeat):
                 step = self._repeat(step, is_guarded or when is not None)
             elif isinstance(step, Reset | Collapse):

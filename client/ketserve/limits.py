@@ -11,7 +11,7 @@ class Limits:
     max_expansion_steps: int = 20_000_000
     """Calls made and expression terms evaluated in expanding QASM gate definitions, which may yield no op at all.
 
-    Each distinct `if` adds the clbits of its register.
+    Each distinct `if` adds the clbits of its register, and each distinct op the noise rules that name it.
     """
     max_nesting: int = 64
     """Depth of an expression, of `repeat`, and of gate definitions that call one another."""
@@ -23,6 +23,17 @@ class Limits:
     """Complex numbers in a job's diagonals and in its matrices on three or more qubits. The device holds them all."""
     max_terms: int = 1 << 20
     """Terms in all of a job's observables. A matrix on k qubits counts as 4^k."""
+    max_sweep_points: int = 10_000_000
+    max_sweep_values: int = 1 << 25
+    """Numbers in all the lists of a sweep."""
+    max_formula_steps: int = 500_000_000
+    """Operations in the expressions over parameters, each at every point of the axes that its expression reads."""
+    max_noise_rules: int = 100_000
+    """A rule counts once for each op that it names."""
+    max_trajectories: int = 10_000_000
+    max_batch_jobs: int = 10_000
+    max_batch_bytes: int = 256 << 20
+    """The JSON that the jobs of a batch take from its defaults, counted again for each job."""
     max_outputs: int = 1024
     max_named_quregs: int = 64
     """Different quregs in one request."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ketserve.context import Context
+from ketserve.formula_table import Range
 from ketserve.pauli_rules import rotation_size, sweep_count
 from ketserve.paulis import read_pauli
 from ketserve.problems import Problem, plural, show
@@ -39,8 +40,8 @@ class Details(NamedTuple):
     """Qubits that the rule needs in order, for an op that names them elsewhere than in `qubits`."""
     touched_mask: int = 0
     """All qubits that the op names elsewhere than in `qubits`."""
-    noise_bits: float | None = None
-    """For a channel, the base-2 logarithm of its number of outcomes."""
+    param_range: Range | None = None
+    """For the parameters that are formulas, whose values are not known yet."""
 
 
 FieldReader = Callable[[Use], Details]
@@ -159,7 +160,9 @@ def trotter(use: Use) -> Details:
     fields = dict(zip(("x_masks", "z_masks", "coefficients"), zip(*terms, strict=True), strict=True))
     fields |= {"term_count": (len(terms),), "order": (order,), "steps": (steps,)}
     size = sweep_size * sweep_count(min(order, _ENDLESS_TROTTER_ORDER)) * steps
-    return Details(fields, size, touched_mask=touched_mask)
+    longest = _LARGEST_TROTTER_ANGLE / (max(map(abs, fields["coefficients"])) or 1)
+    rule = f"the time times a weight may be at most {_LARGEST_TROTTER_ANGLE:g}. Scale the Hamiltonian down"
+    return Details(fields, size, touched_mask=touched_mask, param_range=Range(-longest, longest, rule))
 
 
 def _trotter_term(term: TermRequest, use: Use) -> tuple[int, int, float]:

@@ -39,14 +39,26 @@ class MostLikely:
 
 @dataclass(frozen=True)
 class Expectation:
-    observable: Observable
+    observables: tuple[Observable, ...]
+    is_list: bool
+    """Whether the value has an axis over the observables. Otherwise there is one."""
     complex: bool
 
 
 @dataclass(frozen=True)
 class Variance:
-    observable: Observable
+    observables: tuple[Observable, ...]
     """Hermitian."""
+    is_list: bool
+
+
+@dataclass(frozen=True)
+class Gradient:
+    observables: tuple[Observable, ...]
+    """Hermitian."""
+    is_list: bool
+    wrt: tuple[str, ...]
+    """Distinct parameters, at least one. Some may be in no formula."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +95,7 @@ Output = (
     | MostLikely
     | Expectation
     | Variance
+    | Gradient
     | DensityMatrix
     | TotalProbability
     | Purity

@@ -7,12 +7,15 @@ import numpy as np
 from ketserve import schema
 from ketserve.circuit import Circuit
 from ketserve.context import Context, Need
-from ketserve.observables import read_observable
+from ketserve.gradients import check_differentiable, read_wrt
+from ketserve.observables import read_observables
+from ketserve.operators import Observable
 from ketserve.output_types import (
     Amplitudes,
     Comparison,
     DensityMatrix,
     Expectation,
+    Gradient,
     MostLikely,
     Output,
     Probabilities,
@@ -21,8 +24,8 @@ from ketserve.output_types import (
     TotalProbability,
     Variance,
 )
-from ketserve.problems import Problem, at, check_limit, show
-from ketserve.result_sizes import result_bytes, shot_bytes
+from ketserve.problems import Budget, Problem, at, check_limit, show
+from ketserve.result_sizes import LEAST_RESULT_BYTES, Setting, result_bytes, shot_bytes
 from ketserve.steps import Tally
 from ketserve.validation import output_place
 from ketserve.values import Integers, bit_mask, check_index
@@ -31,19 +34,27 @@ MAX_NAME_LENGTH = 128
 
 
 def read_outputs(
-    requests: dict[str, schema.OutputRequest], circuit: Circuit, tally: Tally, context: Context
+    requests: dict[str, schema.OutputRequest],
+    circuit: Circuit,
+    tally: Tally,
+    parameters: tuple[str, ...],
+    context: Context,
 ) -> dict[str, Output]:
-    reader = _OutputReader(circuit, bool(tally.written_clbits), context)
+    reader = _OutputReader(circuit, bool(tally.written_clbits), parameters, context)
     outputs = {}
     for name, request in requests.items():
         with at(place := output_place(name)):
             _check_name(name)
             outputs[name] = reader.read(request, place)
-            size = result_bytes(outputs[name], reader.num_qubits, context.precision, tally)
-            times = tally.records.get(name, 1)
-            context.budget.spend("max_result_bytes", size * times)
-            check_limit(context.budget.limits, "max_shot_bytes", shot_bytes(outputs[name]) * times)
     return outputs
+
+
+def check_result_sizes(outputs: dict[str, Output], setting: Setting, budget: Budget) -> None:
+    for name, output in outputs.items():
+        with at(output_place(name)):
+            records = setting.tally.records.get(name, 1)
+            budget.spend("max_result_bytes", max(result_bytes(output, records, setting), LEAST_RESULT_BYTES))
+            check_limit(budget.limits, "max_shot_bytes", shot_bytes(output) * records)
 
 
 def compared_qureg(request: schema.OutputRequest) -> str | None:
@@ -61,14 +72,16 @@ def _check_name(name: str) -> None:
 
 
 class _OutputReader:
-    def __init__(self, circuit: Circuit, measures: bool, context: Context) -> None:
+    def __init__(self, circuit: Circuit, measures: bool, parameters: tuple[str, ...], context: Context) -> None:
         self.num_qubits = context.state_qubits(circuit.num_qubits)
+        self._circuit = circuit
         self._num_clbits = circuit.num_clbits
+        self._parameters = parameters
+        self._has_gradient = False
         self._measures = measures
         self._context = context
 
     def read(self, request: schema.OutputRequest, place: str) -> Output:
-        budget = self._context.budget
         for alternative in ("indices", "clbits"):
             if "qubits" in request and alternative in request:
                 raise Problem(f"both qubits and {alternative} are given. Keep one of them.")
@@ -88,10 +101,16 @@ class _OutputReader:
             case "expectation":
                 is_complex = request.get("complex", False)
                 refusal = None if is_complex else 'Correct it, or set "complex": true to get [re, im]'
-                return Expectation(read_observable(request["observable"], self.num_qubits, refusal, budget), is_complex)
+                return Expectation(*self._observables(request, refusal), is_complex)
             case "variance":
                 refusal = "Only a Hermitian observable has a variance, so correct it"
-                return Variance(read_observable(request["observable"], self.num_qubits, refusal, budget))
+                return Variance(*self._observables(request, refusal))
+            case "gradient":
+                if not self._has_gradient:
+                    check_differentiable(self._circuit, place, self._context)
+                    self._has_gradient = True
+                refusal = "A gradient is that of a real expectation, so correct it"
+                return Gradient(*self._observables(request, refusal), read_wrt(request, self._parameters))
             case "density_matrix":
                 if "indices" in request:
                     return DensityMatrix(None, self._index_pairs(request["indices"]))
@@ -105,6 +124,18 @@ class _OutputReader:
                     return self._comparison(request, place)
             case _:
                 assert_never(request)
+
+    def _observables(
+        self, request: schema.ObservingRequest, refusal: str | None
+    ) -> tuple[tuple[Observable, ...], bool]:
+        is_list, budget = "observables" in request, self._context.budget
+        if is_list and "observable" in request:
+            raise Problem("both observable and observables are given. Keep one of them.")
+        if not is_list and "observable" not in request:
+            raise Problem("this field is required, unless observables lists several.", "observable")
+        written = request["observables"] if is_list else [request["observable"]]
+        key = id(request), self.num_qubits
+        return budget.share(key, lambda: read_observables(written, is_list, self.num_qubits, refusal, budget)), is_list
 
     def _qubits(self, listed: list[int] | None) -> tuple[int, ...]:
         bit_mask(listed or (), self.num_qubits, "qubits")

@@ -5,25 +5,36 @@ import re
 import numpy as np
 
 from ketserve.problems import Problem, show
+from ketserve.sizing import MAX_QUBITS
 from ketserve.values import Complexes, Integers, bit_mask
 
 _FACTOR = re.compile(r"[IXYZixyz][0-9]{1,9}")
+_USUAL_FACTORS = {
+    f"{letter}{qubit}": (1 << qubit, (letter in "XYxy") << qubit, (letter in "YZyz") << qubit)
+    for letter in "IXYZixyz"
+    for qubit in range(MAX_QUBITS)
+}
+"""The bit of the qubit, and what the factor adds to each mask."""
 
 
 def read_pauli(text: str, num_qubits: int) -> tuple[int, int]:
     # One factor more than there are qubits is enough to find the fault in a string of any length.
     factors = text.split(maxsplit=num_qubits + 1)[: num_qubits + 1]
+    seen = x_mask = z_mask = 0
     for factor in factors:
-        if not _FACTOR.fullmatch(factor):
-            remedy = "Write I, X, Y or Z and a qubit, with spaces between factors, as in 'X0 Z3'"
-            raise Problem(f"{show(factor)} is not a Pauli factor. {remedy}.", "pauli")
-    qubits = [int(factor[1:]) for factor in factors]
-    bit_mask(qubits, num_qubits, "pauli")
-    x_mask = z_mask = 0
-    for factor, qubit in zip(factors, qubits, strict=True):
-        x_mask |= (factor[0] in "XYxy") << qubit
-        z_mask |= (factor[0] in "YZyz") << qubit
+        bit, x_bit, z_bit = _USUAL_FACTORS.get(factor) or _unusual_factor(factor, num_qubits)
+        seen, x_mask, z_mask = seen | bit, x_mask | x_bit, z_mask | z_bit
+    if seen >> num_qubits or seen.bit_count() < len(factors):
+        bit_mask([int(factor[1:]) for factor in factors], num_qubits, "pauli")
     return x_mask, z_mask
+
+
+def _unusual_factor(factor: str, num_qubits: int) -> tuple[int, int, int]:
+    if not _FACTOR.fullmatch(factor):
+        remedy = "Write I, X, Y or Z and a qubit, with spaces between factors, as in 'X0 Z3'"
+        raise Problem(f"{show(factor)} is not a Pauli factor. {remedy}.", "pauli")
+    bit_mask([qubit := int(factor[1:])], num_qubits, "pauli")
+    return _USUAL_FACTORS[f"{factor[0]}{qubit}"]
 
 
 def y_factors(x_masks: Integers, z_masks: Integers) -> Complexes:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from ketserve import matrices
 from ketserve.circuit import Circuit, CircuitBuilder, Clbits
+from ketserve.noise_rules import NoiseRules, add_channels, add_noisy_action, controlled_name
+from ketserve.ops import OPS_BY_NAME
 from ketserve.problems import Budget, Problem, not_supported, plural, show, suggestion
 from ketserve.program import Measure
 from ketserve.scanner import NUMBER, plain_lines
@@ -55,7 +57,7 @@ GATES = {
 }
 
 
-def read_qsim(text: str, budget: Budget) -> Circuit:
+def read_qsim(text: str, budget: Budget, rules: NoiseRules | None) -> Circuit:
     source = plain_lines(text)
     reader, offset = None, 0
     try:
@@ -63,7 +65,7 @@ def read_qsim(text: str, budget: Budget) -> Circuit:
             if found[1]:
                 offset, words = found.start(), found[1].split(maxsplit=_MOST_WORDS)
                 if reader is None:
-                    reader = _Reader(_qubit_count(words), budget)
+                    reader = _Reader(_qubit_count(words), budget, rules)
                 else:
                     reader.read(words)
         if reader is None:
@@ -99,8 +101,16 @@ def _angle(word: str) -> float:
     raise Problem(f"expected an angle in radians, as a finite number such as 0.5, but found {show(word)}.")
 
 
+def _names(name: str, num_controls: int) -> tuple[str, ...]:
+    """What noise rules may call a gate: the op that it means, or its name here unless that is another op's."""
+    op = GATES[name].op
+    controlled = controlled_name(op, num_controls)
+    return (op, name) if controlled == op and name not in OPS_BY_NAME else (controlled,)
+
+
 class _Reader:
-    def __init__(self, num_qubits: int, budget: Budget) -> None:
+    def __init__(self, num_qubits: int, budget: Budget, rules: NoiseRules | None) -> None:
+        self._rules = rules
         self._num_qubits = num_qubits
         self._budget = budget
         self._builder = CircuitBuilder()
@@ -134,7 +144,8 @@ class _Reader:
         mask = bit_mask(qubits, self._num_qubits, "")
         clbits = range(self._clbits.count, self._clbits.count + len(qubits))
         self._clbits.use(clbits, "")
-        self._builder.add_action(Measure(tuple(qubits), tuple(clbits)))
+        match = self._rules.match(("measure", "m"), qubits) if self._rules else None
+        add_noisy_action(Measure(tuple(qubits), tuple(clbits)), match, self._builder)
         return mask
 
     def _gate(self, name: str, words: list[str], controls: list[int]) -> int:
@@ -154,7 +165,12 @@ class _Reader:
         params: Sequence[float] = [_angle(word) for word in words[gate.num_qubits :]] if gate.num_params else ()
         if gate.convert:
             params = gate.convert(params)
+        match = self._rules and self._rules.match(_names(name, len(controls)), controls + qubits)
+        if match:
+            add_channels(match.before, self._builder)
         self._builder.add(gate.op, qubits, params, mask | control[0], control, fields=gate.fields)
+        if match:
+            add_channels(match.after, self._builder)
         return mask | control[0]
 
     def _occupy(self, time: int, mask: int) -> None:

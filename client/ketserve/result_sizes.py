@@ -1,38 +1,76 @@
 """Upper estimates of the size of results, as arrays and as JSON together."""
 
-from ketserve.operators import Precision
-from ketserve.output_types import Amplitudes, DensityMatrix, MostLikely, Output, Probabilities, Shots
+from typing import NamedTuple
+
+from ketserve.output_types import (
+    Amplitudes,
+    DensityMatrix,
+    Expectation,
+    Gradient,
+    MostLikely,
+    Output,
+    Probabilities,
+    Shots,
+    Variance,
+)
 from ketserve.sizing import AMPLITUDE_BYTES
+from ketserve.states import StateShape
 from ketserve.steps import Tally
 
 MAX_INLINE_ENTRIES = 65_536
 """A longer array is only offered for download."""
+LEAST_RESULT_BYTES = 1024
+"""For a result's name, address and description."""
 _JSON_NUMBER_BYTES = 26
 _JSON_COMPLEX_BYTES = 2 * _JSON_NUMBER_BYTES + 2
 
 
-def result_bytes(output: Output, num_qubits: int, precision: Precision, tally: Tally) -> int:
-    """For one evaluation of the output."""
+class Setting(NamedTuple):
+    """What the sizes of a job's results depend on."""
+
+    shape: StateShape
+    tally: Tally
+    num_points: int
+    is_estimated: bool
+    has_readout_error: bool
+
+
+def result_bytes(output: Output, num_records: int, setting: Setting) -> int:
+    num_qubits, times = setting.shape.num_qubits, num_records * setting.num_points
+
+    def array(entries: int, entry_bytes: int, json_bytes: int, has_stderr: bool = setting.is_estimated) -> int:
+        inline_bytes = json_bytes + has_stderr * _JSON_NUMBER_BYTES if entries * times <= MAX_INLINE_ENTRIES else 0
+        return entries * times * (entry_bytes + has_stderr * 8 + inline_bytes)
+
     match output:
         case Probabilities(qubits, indices):
-            entries = 1 << len(qubits or ()) if indices is None else len(indices)
-            return _array_bytes(entries, 8, _JSON_NUMBER_BYTES)
+            return array(1 << len(qubits or ()) if indices is None else len(indices), 8, _JSON_NUMBER_BYTES)
         case Amplitudes(indices):
             entries = 1 << num_qubits if indices is None else len(indices)
-            return _array_bytes(entries, AMPLITUDE_BYTES[precision], _JSON_COMPLEX_BYTES)
+            return array(entries, AMPLITUDE_BYTES[setting.shape.precision], _JSON_COMPLEX_BYTES)
         case DensityMatrix(qubits, indices):
-            entries = 4 ** len(qubits or ()) if indices is None else len(indices)
-            return _array_bytes(entries, AMPLITUDE_BYTES["double"], _JSON_COMPLEX_BYTES)
+            return array(4 ** len(qubits or ()) if indices is None else len(indices), 16, _JSON_COMPLEX_BYTES)
         case Shots("samples", shots, bits):
-            return _array_bytes(shots, len(bits), len(bits) + len('"",'))
-        case Shots(_, shots, bits, of_clbits):
-            free_bits = len(tally.written_clbits.intersection(bits)) if of_clbits else len(bits)
-            bitstrings = min(shots, 1 << min(free_bits, num_qubits + tally.mid_circuit_qubits))
-            return bitstrings * (len(bits) + len(f'"":{shots},'))
+            return array(shots, len(bits), len(bits) + len('"",'), has_stderr=False)
+        case Shots(_, shots, bits):
+            bitstrings = min(shots, 1 << _free_bits(output, setting))
+            return times * (bitstrings * (len(bits) + len(f'"":{shots},')) + len("{},"))
         case MostLikely(k):
-            return k * (num_qubits + len('"":') + _JSON_NUMBER_BYTES)
+            return times * k * (num_qubits + len('"":') + _JSON_NUMBER_BYTES)
+        case Gradient(observables, _, wrt):
+            # JSON may write a character as an escape of 12.
+            name_bytes = sum(len(name) * (1 if name.isascii() else 12) + len('"":') for name in wrt)
+            return name_bytes + array(len(observables) * len(wrt), 8, _JSON_NUMBER_BYTES + -(-name_bytes // len(wrt)))
+        case Expectation(observables, is_list, False) | Variance(observables, is_list):
+            entries, entry_bytes, json_bytes = len(observables), 8, _JSON_NUMBER_BYTES
+        case Expectation(observables, is_list):
+            entries, entry_bytes, json_bytes = len(observables), 16, _JSON_COMPLEX_BYTES
         case _:
-            return _JSON_COMPLEX_BYTES
+            is_list, entries, entry_bytes, json_bytes = False, 1, 16, _JSON_COMPLEX_BYTES
+    if setting.num_points == 1 and not is_list:
+        # Recorded numbers are a plain list, however long.
+        return times * (json_bytes + setting.is_estimated * _JSON_NUMBER_BYTES)
+    return array(entries, entry_bytes, json_bytes)
 
 
 def shot_bytes(output: Output) -> int:
@@ -40,5 +78,8 @@ def shot_bytes(output: Output) -> int:
     return output.shots * 8 * -(-len(output.bits) // 64) if isinstance(output, Shots) else 0
 
 
-def _array_bytes(entries: int, entry_bytes: int, json_bytes: int) -> int:
-    return entries * (entry_bytes + (json_bytes if entries <= MAX_INLINE_ENTRIES else 0))
+def _free_bits(output: Shots, setting: Setting) -> int:
+    tally = setting.tally
+    written = len(tally.written_clbits.intersection(output.bits)) if output.of_clbits else len(output.bits)
+    # Without readout error, all final measurements of one qubit agree.
+    return written if setting.has_readout_error else min(written, setting.shape.num_qubits + tally.mid_circuit_qubits)

@@ -23,8 +23,9 @@ def state_bytes(num_qubits: int, precision: Precision) -> int:
     return AMPLITUDE_BYTES[precision] << max(num_qubits, SMALLEST_BUFFER_QUBITS)
 
 
-def job_bytes(num_qubits: int, precision: Precision) -> int:
-    return state_bytes(num_qubits, precision) + WORKSPACE_BYTES
+def job_bytes(num_qubits: int, precision: Precision, num_states: int = 1) -> int:
+    """Several states are the rows of one register."""
+    return state_bytes(num_qubits + (num_states - 1).bit_length(), precision) + WORKSPACE_BYTES
 
 
 def max_qubits(budget_bytes: int, precision: Precision) -> int:

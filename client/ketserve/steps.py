@@ -5,7 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from ketserve.program import Collapse, Combine, Condition, Measure, Record, Reset, SetAmplitudes
+from ketserve.values import Integers
 
 
 class Span(NamedTuple):
@@ -16,6 +19,8 @@ class Span(NamedTuple):
     touched_mask: int
     left_only: bool = False
     when: Condition | None = None
+    follows_measure: bool = False
+    """Marks what noise rules add after the measurement before it, until it is known whether that is final."""
 
 
 class Repeat(NamedTuple):
@@ -36,6 +41,23 @@ def walk(steps: Sequence[Step], times: int = 1) -> Iterator[tuple[Action, int]]:
             yield from walk(step.body, times * step.times)
         elif not isinstance(step, Span):
             yield step, times
+
+
+def count_runs(steps: Sequence[Step], num_positions: int) -> Integers:
+    """How often the op at each position runs if every condition holds."""
+    starts, stops, times = np.array(list(_spans(steps, 1)), np.int64).reshape(-1, 3).T
+    changes = np.zeros(num_positions + 1, np.int64)
+    np.add.at(changes, starts, times)
+    np.subtract.at(changes, stops, times)
+    return changes.cumsum()[:-1]
+
+
+def _spans(steps: Sequence[Step], times: int) -> Iterator[tuple[int, int, int]]:
+    for step in steps:
+        if isinstance(step, Span):
+            yield step.start, step.stop, times
+        elif isinstance(step, Repeat):
+            yield from _spans(step.body, times * step.times)
 
 
 def written_clbits(steps: Sequence[Step]) -> set[int]:

@@ -6,10 +6,10 @@ from typing import Any, Generic, TypeVar, get_args
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails, from_json
 
-from ketserve import schema, unsupported
+from ketserve import schema
 from ketserve.limits import Limits
 from ketserve.ops import find_op
-from ketserve.problems import Problem, at, check_limit, not_supported, show, suggestion
+from ketserve.problems import Problem, at, check_limit, show, suggestion
 
 _MOST_ERRORS_READ = 10_000
 _Request = TypeVar("_Request")
@@ -23,6 +23,7 @@ class Form(Generic[_Request]):
 
 
 JOB = Form(schema.JobRequest)
+BATCH = Form(schema.BatchRequest)
 QUREG = Form(schema.QuregRequest)
 
 
@@ -67,11 +68,21 @@ def _first_error(failure: ValidationError) -> ErrorDetails:
     if failure.error_count() > _MOST_ERRORS_READ:
         raise Problem(f"The request has {failure.error_count():,} unknown or invalid fields. See /docs for its shape.")
     # An unknown field is often a misspelling of the one that is reported missing.
-    return min(failure.errors(include_url=False), key=lambda error: error["type"] != "extra_forbidden")
+    errors = failure.errors(include_url=False)
+    return min(errors, key=lambda error: (error["type"] != "extra_forbidden", _is_other_form_of_sweep(error)))
+
+
+def _is_other_form_of_sweep(error: ErrorDetails) -> bool:
+    """A sweep is tried as an object and as a list, and only the form that it has can say what is wrong."""
+    return error["type"] in ("dict_type", "list_type") and error["loc"][-2:-1] == ("sweep",)
 
 
 def _explain(error: ErrorDetails, request: Any, root: type) -> Problem:
     path, kind, received = error["loc"], error["type"], error["input"]
+    if root is schema.BatchRequest and len(path) > (depth := 2 if path[:1] == ("jobs",) else 1):
+        job = request["jobs"][path[1]] if depth == 2 else request["defaults"]
+        with at(_place(path[:depth])):
+            raise _explain({**error, "loc": path[depth:]}, job, schema.JobRequest)
     _check_op_names(path, request)
     place = _place(path)
     if kind == "extra_forbidden":
@@ -100,14 +111,15 @@ def _check_op_names(path: Path, request: Any) -> None:
 
 def _unknown_field(path: Path, root: type) -> Problem:
     shape: type
-    refused: set[str] = set()
     match path[:-1]:
         case ():
-            shape, refused = root, unsupported.REQUEST_FIELDS if root is schema.JobRequest else refused
+            shape = root
         case ("outputs", _, str(output_type)):
-            shape, refused = _OUTPUT_SHAPES[output_type], unsupported.OUTPUT_FIELDS
+            shape = _OUTPUT_SHAPES[output_type]
         case ("initial_state", str(state_type)):
             shape = _STATE_SHAPES[state_type]
+        case ("noise", _):
+            shape = schema.NoiseRuleRequest
         case ("circuit",):
             shape = schema.CircuitRequest
         case (*_, "ops", _):
@@ -119,24 +131,19 @@ def _unknown_field(path: Path, root: type) -> Problem:
         case _:
             shape = schema.TermRequest
     name, known = str(path[-1]), shape.__annotations__
-    remedy = f"The fields here are {', '.join(known)}"
-    if name in refused:
-        return not_supported(f"the field {show(name)}", remedy, _place(path))
-    return Problem(f"unknown field.{suggestion(name, known)} {remedy}.", _place(path))
+    return Problem(f"unknown field.{suggestion(name, known)} The fields here are {', '.join(known)}.", _place(path))
 
 
 def _unknown_type(received: object, is_output: bool) -> Problem:
     noun, shapes = ("output", _OUTPUT_SHAPES) if is_output else ("state", _STATE_SHAPES)
     remedy = f"Use one of {', '.join(shapes)}"
-    if is_output and isinstance(received, str) and received in unsupported.OUTPUTS:
-        return not_supported(f"the output type {show(received)}", remedy, "type")
     finding = "this field is required" if received is None else f"unknown {noun} type {show(received)}"
     return Problem(f"{finding}. {remedy}.", "type")
 
 
 def _place(path: Path) -> str:
-    if path and (depth := {"outputs": 2, "initial_state": 1}.get(str(path[0]))):
-        path = (*path[:depth], *path[depth + 1 :])  # pydantic puts the value of `type` there.
+    if path and (depth := {"outputs": 2, "initial_state": 1, "sweep": 1}.get(str(path[0]))):
+        path = (*path[:depth], *path[depth + 1 :])  # pydantic puts the member of the union there.
     steps = (
         f".{step}" if isinstance(step, str) and step.isidentifier() and len(step) <= 60 else f"[{show(step)}]"
         for step in path

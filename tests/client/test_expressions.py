@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from ketserve.expressions import evaluate_text
+from ketserve.expressions import evaluate, parse_parameter
 from ketserve.limits import Limits
 from tests.client.helpers import refusal
 
@@ -29,7 +29,7 @@ from tests.client.helpers import refusal
     ids=lambda value: str(value)[:30],
 )
 def test_values(text, value):
-    assert evaluate_text(text, Limits()) == value
+    assert evaluate(parse_parameter(text, Limits()), {}) == value
 
 
 @pytest.mark.parametrize(
@@ -42,8 +42,13 @@ def test_values(text, value):
         ("0,5", "found ','"),
         ("(1).real", "found '.'"),
         ("sin 1", "expected '('"),
-        ("theta", "unknown name 'theta'"),
-        ("inf", "unknown name 'inf'"),
+        ("theta", "the parameter 'theta' has no value"),
+        ("inf", "the parameter 'inf' has no value"),
+        ("Pi", "Did you mean 'pi'?"),
+        ("erf(1)", "unknown function 'erf'"),
+        ("a[1.5]", "column 3: expected a whole number"),
+        ("a[1", "expected ']'"),
+        ("a×b", "'a×b' is not a name"),
         ("1e999", "too large"),
         ("1/0", "1 / 0 has no finite"),
         ("1/(1e308*10)", "1e+308 * 10 has no finite"),

@@ -100,8 +100,8 @@ def test_a_method_that_is_asked_for_is_used():
         (request(18, [], SHOTS, method=MATRIX), "circuit", "limit for a density matrix is 17"),
         (request(18, [LEFT], SHOTS), "circuit", "limit for a density matrix is 17"),
         (request(2, [flips(21)], EXACT, method=VECTOR), "outputs", "2^21.0 combinations"),
-        (request(18, [flips(11), COLLAPSE], SHOTS), "outputs", "no collapse after a random step"),
-        (request(18, [flips(11)], EXACT), "outputs", "2^10. Ask only for counts or samples"),
+        (request(18, [flips(11), COLLAPSE], SHOTS), "outputs", "do without a collapse"),
+        (request(18, [flips(11)], EXACT), "outputs", '2^10. Set "trajectories"'),
         (
             request(2, [{"op": "set_amplitudes", "start": 16, "values": [1]}], SHOTS, method=MATRIX),
             "circuit.ops[0]",

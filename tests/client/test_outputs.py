@@ -15,7 +15,7 @@ def resolved(output, ops=()):
 
 def observable(terms, num_qubits=3, **fields):
     output = {"type": "expectation", "observable": terms, **fields}
-    return ops_job(num_qubits, [], outputs={"o": output}).outputs["o"].observable
+    return ops_job(num_qubits, [], outputs={"o": output}).outputs["o"].observables[0]
 
 
 @pytest.mark.parametrize(

@@ -154,7 +154,7 @@ def test_noise_on_a_qureg():
         ({"circuit": {"qasm": "qreg q[3];"}}, "circuit", "the qureg has only 2"),
         ({"circuit": {"num_qubits": 1, "ops": [NOISE | {"qubits": [1]}]}}, "circuit.ops[0].qubits", "no qubit 1"),
         ({"circuit": {"ops": [NOISE]}}, "circuit", '"trajectories": 1'),
-        ({"trajectories": 2}, "trajectories", "not supported"),
+        ({"trajectories": 2}, "trajectories", "only 1 is allowed"),
         ({"precision": "single"}, "precision", "the qureg's is 'double'"),
         ({"method": "density_matrix"}, "method", "the qureg's is 'statevector'"),
         ({"qureg": None, "if_version": 0}, "if_version", "only a qureg"),

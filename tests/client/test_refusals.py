@@ -5,7 +5,6 @@ import math
 import numpy as np
 import pytest
 
-from ketserve import unsupported
 from tests.client.helpers import refusal
 
 EMPTY = {"num_qubits": 2, "ops": []}
@@ -248,16 +247,3 @@ def test_malformed_json(body):
 
 def test_a_flood_of_unknown_fields_is_only_counted():
     assert "20,000 unknown" in refusal({"circuit": EMPTY} | {f"f{index}": 0 for index in range(20_000)}).detail
-
-
-@pytest.mark.parametrize(
-    ("request_", "place"),
-    [
-        *(({"circuit": EMPTY, field: {}}, field) for field in sorted(unsupported.REQUEST_FIELDS)),
-        *((with_output({"type": name}), "outputs.o.type") for name in sorted(unsupported.OUTPUTS)),
-        ({"circuit": EMPTY, "trajectories": 1}, "trajectories"),
-        (with_output({"type": "expectation", "observables": []}), "outputs.o.observables"),
-    ],
-)
-def test_unsupported_features_say_so(request_, place):
-    assert_refused(request_, place, "is not supported", "not_supported")

@@ -68,8 +68,8 @@ def test_shots_of_format_1_read_the_same_qubits(sources):
 
 @pytest.mark.parametrize("decode", [CheckedJob.from_bytes, stored.decode_changes])
 def test_a_later_format_is_not_misread(decode):
-    with pytest.raises(KetserveError, match="format 3"):
-        decode(b'{"format": 3}')
+    with pytest.raises(KetserveError, match="format 4"):
+        decode(b'{"format": 4}')
 
 
 @pytest.mark.parametrize("state", [*STATES, CopiedState("source")])

@@ -68,7 +68,7 @@ def test_expectations(engine, num_qubits, monkeypatch):
         for terms in observables:
             output = {"type": "expectation", "observable": terms, "complex": True}
             job = check_job({"circuit": {"num_qubits": num_qubits, "ops": []}, "outputs": {"e": output}})
-            error = abs(register.expectation(job.outputs["e"].observable) - expectation(state, terms))
+            error = abs(register.expectation(job.outputs["e"].observables[0]) - expectation(state, terms))
             assert error < engine.tolerance * len(terms), terms
 
 

@@ -1,6 +1,6 @@
 """The gates that an OpenQASM program can call, and their expansion into ops."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ketserve.circuit import CircuitBuilder
@@ -64,6 +64,20 @@ def check_call(gate: Gate, num_params: int, num_qubits: int) -> None:
         raise Problem(f"{show(gate.name)} takes {plural(len(gate.params), 'parameter')}; received {num_params}.")
     if num_qubits != gate.num_qubits:
         raise Problem(f"{show(gate.name)} takes {plural(gate.num_qubits, 'qubit')}; received {num_qubits}.")
+
+
+def rule_name(gate: Gate) -> str:
+    """What noise rules call the gate."""
+    return gate.name.lower() if gate.op else gate.name
+
+
+def inner_names(gate: Gate, visited: set[int]) -> Iterator[str]:
+    """The names of the calls in a definition, at any depth. Definitions whose ids are in `visited` are skipped."""
+    if id(gate) not in visited:
+        visited.add(id(gate))
+        for call in gate.body or ():
+            yield rule_name(call.gate)
+            yield from inner_names(call.gate, visited)
 
 
 def expand(gate: Gate, arguments: Sequence[float], qubits: Sequence[int], builder: CircuitBuilder) -> None:

@@ -8,10 +8,22 @@ from typing import TypeVar
 from ketserve.circuit import Circuit, CircuitBuilder
 from ketserve.conditions import Equals
 from ketserve.expressions import INFIXES, Expression, ExpressionParser, evaluate
+from ketserve.noise_rules import Match, NoiseRules, add_channels, add_noisy_action
 from ketserve.problems import Budget, Problem, check_limit, not_supported, show, suggestion
 from ketserve.program import Measure, Reset
-from ketserve.qasm.gates import PRIMITIVES, QELIB1, Call, Gate, check_call, declare_opaque, define, expand
-from ketserve.qasm.registers import Registers, broadcast
+from ketserve.qasm.gates import (
+    PRIMITIVES,
+    QELIB1,
+    Call,
+    Gate,
+    check_call,
+    declare_opaque,
+    define,
+    expand,
+    inner_names,
+    rule_name,
+)
+from ketserve.qasm.registers import Operand, Registers, broadcast
 from ketserve.scanner import NAME, NUMBER, Scanner, SourceProblem, plain_lines
 from ketserve.steps import Action
 
@@ -23,16 +35,17 @@ _CALL = re.compile(rf"\s*+(?:{_IF}\s*+)?+({NAME})\s*+(\([^;]*\)|)([^;(){{]*+);")
 _MOST_VALUE_DIGITS = 4000
 """Python converts no more than 4,300."""
 _PLAIN_NUMBERS = re.compile(rf"\((?: *+-?{NUMBER} *+(?:,(?!\))|(?=\))))++\)")
+_BARRIER = Gate("barrier", (), 0, body=())
 
 _Item = TypeVar("_Item")
 _Applications = list[tuple[int, ...]]
 """The bits that a statement acts on, once for each element of its whole registers."""
 
 
-def read_qasm(text: str, budget: Budget) -> Circuit:
+def read_qasm(text: str, budget: Budget, rules: NoiseRules | None) -> Circuit:
     # Comments run to the end of their line, so removing them moves no line or column.
     source = _COMMENT.sub("", plain_lines(text))
-    reader = _Reader(source, budget)
+    reader = _Reader(source, budget, rules)
     try:
         return reader.read()
     except Problem as problem:
@@ -45,8 +58,10 @@ def read_qasm(text: str, budget: Budget) -> Circuit:
 class _Reader:
     """Reads and counts the whole program first, and only then expands it."""
 
-    def __init__(self, source: str, budget: Budget) -> None:
+    def __init__(self, source: str, budget: Budget, rules: NoiseRules | None) -> None:
         self.statement_offset = 0
+        self._rules = rules
+        self._searched_gates: set[int] = set()
         self._scanner = Scanner(source)
         self._limits = budget.limits
         self._budget = budget
@@ -57,9 +72,10 @@ class _Reader:
         """Each call has its offset and its condition first."""
         self._conditions: dict[tuple[range, int], Equals] = {}
         self._known_conditions: dict[str | None, Equals | None] = {None: None}
-        self._known_actions: dict[tuple[str | None, str, str], list[Action]] = {}
+        self._known_actions: dict[tuple[str | None, str, str], list[Measure | Reset]] = {}
         self._known_arguments: dict[str, Sequence[float]] = {"": ()}
         self._known_operands: dict[str, tuple[int, _Applications]] = {}
+        self._action_matches: dict[Action, Match | None] = {}
 
     def read(self) -> Circuit:
         self._version()
@@ -71,14 +87,29 @@ class _Reader:
         builder = CircuitBuilder()
         for statement in self._statements:
             if not isinstance(statement, tuple):
-                builder.add_action(statement)
+                add_noisy_action(statement, self._action_matches.get(statement), builder)
                 continue
             self.statement_offset, when, gate, arguments, applications = statement
             if when is not builder.when:
                 builder.set_condition(when)
             for qubits in applications:
-                expand(gate, arguments, qubits, builder)
+                if self._rules:
+                    self._expand_with_noise(self._rules, gate, arguments, qubits, builder)
+                else:
+                    expand(gate, arguments, qubits, builder)
         return builder.finish(self._registers.sizes["qreg"], self._registers.sizes["creg"], self._registers.classical())
+
+    def _expand_with_noise(
+        self, rules: NoiseRules, gate: Gate, arguments: Sequence[float], qubits: Sequence[int], builder: CircuitBuilder
+    ) -> None:
+        match = rules.match((rule_name(gate),), qubits)
+        if match:
+            add_channels(match.before, builder)
+        expand(gate, arguments, qubits, builder)
+        if match:
+            add_channels(match.after, builder)
+        elif gate.body and not rules.names_any(gate.name):
+            rules.note_hidden(inner_names(gate, self._searched_gates), gate.name)
 
     def _version(self) -> None:
         scanner = self._scanner
@@ -132,11 +163,17 @@ class _Reader:
             case "qreg" | "creg":
                 self._registers.declare(keyword, scanner, self._limits)
             case "barrier":
-                self._list(lambda: self._registers.read_operand("qreg", scanner), ";")
-                self._count(1)
+                self._barrier(self._list(lambda: self._registers.read_operand("qreg", scanner), ";"))
             case _:
                 raise Problem("the version must be the first statement, and appear once.")
         scanner.expect(";")
+
+    def _barrier(self, operands: list[Operand]) -> None:
+        self._count(1)
+        if self._rules:
+            listed = [qubit for operand in operands for (qubit,) in broadcast([operand])]
+            qubits = tuple(dict.fromkeys(listed)) if operands else tuple(range(self._registers.sizes["qreg"]))
+            self._statements.append((self.statement_offset, None, _BARRIER, (), [qubits]))
 
     def _include(self) -> None:
         name = self._scanner.take_kind("string", "a file name in double quotes")[1:-1]
@@ -188,7 +225,7 @@ class _Reader:
             self._conditions[clbits, value] = Equals(tuple(clbits), value)
         return self._conditions[clbits, value]
 
-    def _measure(self, when: Equals | None) -> list[Action]:
+    def _measure(self, when: Equals | None) -> list[Measure | Reset]:
         qubits = self._registers.read_operand("qreg", self._scanner)
         self._scanner.expect("->")
         clbits = self._registers.read_operand("creg", self._scanner)
@@ -200,11 +237,15 @@ class _Reader:
             return [Measure(tuple(pair[0] for pair in pairs), tuple(pair[1] for pair in pairs), when=when)]
         return [Measure((qubit,), (clbit,)) for qubit, clbit in pairs]
 
-    def _reset(self, when: Equals | None) -> list[Action]:
+    def _reset(self, when: Equals | None) -> list[Measure | Reset]:
         return [Reset(qubits, when=when) for qubits in broadcast([self._registers.read_operand("qreg", self._scanner)])]
 
-    def _record_actions(self, actions: list[Action]) -> None:
+    def _record_actions(self, actions: list[Measure | Reset]) -> None:
         self._count(len(actions))
+        if self._rules:
+            for action in actions:
+                name = "measure" if isinstance(action, Measure) else "reset"
+                self._action_matches[action] = self._rules.match((name,), action.qubits)
         self._statements += actions
 
     def _record_call(

@@ -54,8 +54,8 @@ class OpRequest(TypedDict):
     """The op's name, in either case."""
     qubits: NotRequired[Items[Index]]
     """The qubits acted on, in OpenQASM's order. The first is the least significant bit of a matrix or table."""
-    params: NotRequired[Annotated[Items[Param], Field(examples=[[0.3], ["pi/2"]])]]
-    """Angles in radians, in OpenQASM's order: numbers or expressions."""
+    params: NotRequired[Annotated[Items[Param], Field(examples=[[0.3], ["pi/2"], ["2*theta"]])]]
+    """Angles in radians, in OpenQASM's order: numbers, or expressions that may name parameters."""
     controls: NotRequired[Items[Index]]
     """Further qubits that must hold `control_values` for the op to act."""
     control_values: NotRequired[Items[Bit]]
@@ -110,6 +110,24 @@ class OpRequest(TypedDict):
     """For `repeat`: how many times to run `ops`."""
     ops: NotRequired[Items["OpRequest"]]
     """For `repeat`: the ops to run."""
+
+
+@with_config(STRICT)
+class NoiseRuleRequest(TypedDict):
+    """Puts a channel on the qubits, controls included, of each op with one of these names that runs."""
+
+    before: NotRequired[SomeItems[str]]
+    """The names of the ops that the channel comes before. Give this or `after`."""
+    after: NotRequired[Annotated[SomeItems[str], Field(examples=[["cx"]])]]
+    """The names of the ops that the channel comes after. `x` with one control is `cx`."""
+    qubits: NotRequired[SomeItems[Index]]
+    """Limits the rule to ops on exactly these qubits in this order, or on fewer that are all listed. Default: any."""
+    op: Annotated[str, Field(examples=["depolarize"])]
+    """The channel: any noise op."""
+    params: NotRequired[Annotated[Items[Param], Field(examples=[[0.01], ["p"]])]]
+    """The channel's parameters: numbers, or expressions that may name parameters."""
+    matrices: NotRequired[SomeItems[Items[Items[Complex]]]]
+    """For `kraus`: the matrices, on as many qubits as each op has. Controls come first."""
 
 
 @with_config(STRICT)

@@ -13,7 +13,7 @@ DEFAULT_SHOTS = 1024
 
 @with_config(STRICT)
 class ProbabilitiesRequest(TypedDict):
-    """Exact probabilities, of the values of some qubits or of chosen basis states."""
+    """The probabilities of the values of some qubits or of chosen basis states."""
 
     type: Literal["probabilities"]
     """The kind of output."""
@@ -47,26 +47,41 @@ class ShotsRequest(TypedDict):
     """The clbits to read, least significant first, in place of `qubits`."""
 
 
+class ObservingRequest(TypedDict, total=False):
+    # pydantic does not inherit the docstrings of fields.
+    observable: Annotated[Items[TermRequest], Field(description="The terms whose sum is the observable.")]
+    observables: Annotated[
+        SomeItems[Items[TermRequest]],
+        Field(description="Several observables, in place of `observable`. The value has an entry for each."),
+    ]
+
+
 @with_config(STRICT)
-class ExpectationRequest(TypedDict):
-    """The exact expectation value of an observable."""
+class ExpectationRequest(ObservingRequest):
+    """The expectation value of an observable, or of each of several."""
 
     type: Literal["expectation"]
     """The kind of output."""
-    observable: Items[TermRequest]
-    """The terms whose sum is the observable."""
     complex: NotRequired[bool]
     """Whether to give [re, im], which admits an observable that is not Hermitian. Default: false."""
 
 
 @with_config(STRICT)
-class VarianceRequest(TypedDict):
-    """The exact variance of an observable."""
+class VarianceRequest(ObservingRequest):
+    """The variance of a Hermitian observable, or of each of several."""
 
     type: Literal["variance"]
     """The kind of output."""
-    observable: Items[TermRequest]
-    """The terms whose sum is the observable, which must be Hermitian."""
+
+
+@with_config(STRICT)
+class GradientRequest(ObservingRequest):
+    """The exact derivatives of a Hermitian observable's expectation by parameters. The circuit must be unitary."""
+
+    type: Literal["gradient"]
+    """The kind of output."""
+    wrt: NotRequired[SomeItems[str]]
+    """The parameters to differentiate by. Default: those of `parameters` and then those of `sweep`, as given."""
 
 
 @with_config(STRICT)
@@ -128,6 +143,7 @@ AnyOutput = (
     | MostLikelyRequest
     | ExpectationRequest
     | VarianceRequest
+    | GradientRequest
     | DensityMatrixRequest
     | TraceRequest
     | OverlapRequest

@@ -1,4 +1,4 @@
-"""The shape of a request for a job, and of one for a qureg."""
+"""The shape of the requests for a job, a batch and a qureg."""
 
 from typing import Annotated, Literal, NotRequired
 
@@ -6,13 +6,13 @@ from pydantic import ConfigDict, Field, with_config
 from typing_extensions import TypedDict  # pydantic cannot read the standard one before Python 3.12.
 
 from ketserve.operators import Method, Precision
-from ketserve.schema.circuits import CircuitRequest
-from ketserve.schema.fields import STRICT, Count, QuregId, Seconds
-from ketserve.schema.outputs import (
-    OutputRequest,
-)
+from ketserve.schema.circuits import CircuitRequest, NoiseRuleRequest
+from ketserve.schema.fields import STRICT, Count, Items, QuregId, Seconds, SomeItems, one_error
+from ketserve.schema.outputs import OutputRequest
 from ketserve.schema.states import StateRequest
 
+_Axis = dict[str, SomeItems[float]]
+_Pair = Annotated[Items[float], Field(min_length=2, max_length=2)]
 _EXAMPLES = ConfigDict(
     json_schema_extra={
         "examples": [
@@ -27,6 +27,11 @@ _EXAMPLES = ConfigDict(
                 "circuit": {"qasm": 'OPENQASM 2.0; include "qelib1.inc"; qreg q[2]; creg c[2]; h q; measure q -> c;'},
                 "outputs": {"counts": {"type": "counts", "shots": 1000}},
                 "seed": 7,
+            },
+            {
+                "circuit": {"num_qubits": 1, "ops": [{"op": "ry", "qubits": [0], "params": ["2*theta"]}]},
+                "sweep": {"theta": [0, 0.5, 1]},
+                "outputs": {"slope": {"type": "gradient", "observable": [{"pauli": "Z0"}]}},
             },
         ]
     }
@@ -58,7 +63,39 @@ class JobRequest(TypedDict):
     if_version: NotRequired[Annotated[int, Field(ge=0, lt=1 << 53)] | None]
     """The job fails unless the qureg has this version when its turn comes."""
     trajectories: NotRequired[Count]
-    """1 lets noise act on a state-vector qureg, as one random run. No other use is supported."""
+    """How many runs to average where an exact answer would cost more. On a qureg, 1 allows noise as one random run."""
+    parameters: NotRequired[Annotated[dict[str, float], Field(examples=[{"theta": 0.3, "θ[0]": 1.2}])]]
+    """Values for the names in the ops' `params`. A name is an identifier with an optional `[integer]`."""
+    sweep: NotRequired[Annotated[_Axis | SomeItems[_Axis], Field(examples=[{"theta": [0, 0.5, 1]}])]]
+    """Lists of values of one length, which advance together; or for a grid, one such object for each axis."""
+    noise: NotRequired[Items[NoiseRuleRequest]]
+    """Rules that put channels before or after the ops that they name."""
+    readout_error: NotRequired[
+        Annotated[_Pair | SomeItems[_Pair], one_error("Input should be a pair of probabilities, or a list of pairs")]
+    ]
+    """[P(read 1 given 0), P(read 0 given 1)], or one such pair for each qubit. It flips the bits that are recorded."""
+
+
+_BATCH_EXAMPLES = ConfigDict(
+    json_schema_extra={
+        "examples": [
+            {
+                "defaults": {"outputs": {"p": {"type": "probabilities"}}},
+                "jobs": [{"circuit": {"num_qubits": 1, "ops": [{"op": name, "qubits": [0]}]}} for name in "xh"],
+            }
+        ]
+    }
+)
+
+
+@with_config(STRICT | _BATCH_EXAMPLES)
+class BatchRequest(TypedDict):
+    """Several jobs, of which all or none are accepted."""
+
+    defaults: NotRequired[JobRequest]
+    """Fields for the jobs that lack them. A `seed` here gives each job a different seed of its own."""
+    jobs: SomeItems[JobRequest]
+    """The jobs. A field replaces the whole default of that name."""
 
 
 _QUREG_EXAMPLES = ConfigDict(

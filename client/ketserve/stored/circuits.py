@@ -26,7 +26,9 @@ def unpack_circuit(stored: Document) -> Circuit:
 
 def _unpack_group(stored: Document) -> OpGroup:
     name, inverse, fields = (stored.pop(key) for key in ("name", "inverse", "fields"))
-    columns, fields = ({key: decode_array(array) for key, array in arrays.items()} for arrays in (stored, fields))
+    columns, fields = (
+        {key: array and decode_array(array) for key, array in arrays.items()} for arrays in (stored, fields)
+    )
     return OpGroup(name, inverse, **columns, fields=fields)
 
 

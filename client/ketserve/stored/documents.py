@@ -27,9 +27,10 @@ def load(stored: bytes, subject: str, latest: int) -> Document:
 
 
 def _encode_array(array: NDArray[Any]) -> Document:
-    """Raw bytes load many times faster than lists of numbers. Integers, never negative, take the narrowest type."""
+    """Raw bytes load many times faster than lists of numbers. Integers take the narrowest type."""
     if array.dtype.kind == "i" and array.size > _SHORT_ARRAY:
-        array = array.astype(np.min_scalar_type(array.max()))
+        lowest, highest = int(array.min()), int(array.max())
+        array = array.astype(np.min_scalar_type(highest if lowest >= 0 else min(lowest, -highest - 1)))
     return {"dtype": array.dtype.str, "shape": array.shape, "base64": b64encode(array.tobytes()).decode()}
 
 

@@ -25,6 +25,16 @@ def from_format_1(job: Document) -> Document:
     }
 
 
+def from_format_2(job: Document) -> Document:
+    """Format 2 had one point, exact outputs, perfect readout, and one observable in an output."""
+    for output in job["outputs"].values():
+        if "observable" in output:
+            *strings, diagonals = output.pop("observable")
+            observables = {"lengths": strings[0]["shape"], "strings": strings, "diagonals": [(0, diagonals)]}
+            output |= {"observables": observables, "is_list": False}
+    return job | {"points": None, "trajectories": None, "readout_error": None, "warnings": []}
+
+
 def _output_from_format_1(output: Document, circuit: Document, measured: dict[int, int]) -> Document:
     if output["type"] == "expectation":
         observable = [output[key] for key in ("x_masks", "z_masks", "coefficients", "diagonals")]

@@ -99,9 +99,9 @@ class Averages:
                 return readout.matrix(qubits)
             case DensityMatrix(indices=np.ndarray() as indices):
                 return readout.entries(indices)
-            case Expectation(observable):
+            case Expectation((observable,)):
                 return np.array(readout.expectation(observable))
-            case Variance(observable):
+            case Variance((observable,)):
                 moments = readout.expectation(observable).real, readout.second_moment(observable)
                 return np.append(readout.chances(()), moments)
             case TotalProbability():
