@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from fastapi import FastAPI
 
 from ketserve import __version__
-from ketserve_api import job_routes, openapi, qureg_routes, service_routes
+from ketserve_api import batch_routes, job_routes, openapi, qureg_routes, service_routes
 from ketserve_api.access import Keyring, LoopbackGuard
 from ketserve_api.dependencies import Service
 from ketserve_api.problems import handle_errors
@@ -20,7 +20,12 @@ _SWEEP_EVERY_S = 1
 
 def create_app(settings: ApiSettings) -> FastAPI:
     limits = settings.limits
-    store = JobStore(settings.redis_url, retention_s=limits.retention_s, max_queue_s=limits.max_queue_s)
+    store = JobStore(
+        settings.redis_url,
+        retention_s=limits.retention_s,
+        max_queue_s=limits.max_queue_s,
+        max_pending_jobs=limits.max_pending_jobs,
+    )
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -38,7 +43,7 @@ def create_app(settings: ApiSettings) -> FastAPI:
         redirect_slashes=False,
     )
     app.state.service = Service(store, QuregStore(store), settings.data_dir, limits, Keyring(settings.api_keys))
-    routers = (job_routes.router, qureg_routes.router, service_routes.router)
+    routers = (job_routes.router, batch_routes.router, qureg_routes.router, service_routes.router)
     for router in routers:
         app.include_router(router)
     handle_errors(app)

@@ -1,6 +1,6 @@
 """Reads request bodies within their limit, and sends stored results without parsing them."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from urllib.parse import quote
 
 from fastapi import Request, Response
@@ -9,6 +9,8 @@ from fastapi.responses import StreamingResponse
 from ketserve_api.media_types import JSON_TYPE, NPY_TYPE
 from ketserve_api.problems import BodyTooLarge
 from ketserve_store.jobs import Blob, StoredJob
+
+_Part = bytes | Blob
 
 
 async def read_body(request: Request, max_bytes: int) -> bytes:
@@ -29,28 +31,43 @@ async def read_body(request: Request, max_bytes: int) -> bytes:
 
 
 def job_response(job: StoredJob, status_code: int = 200, headers: Mapping[str, str] = {}) -> Response:
-    opening = job.record.summary().model_dump_json().encode().removesuffix(b"}") + b',"results":'
-    if job.results is None:
-        return Response(opening + b"null}", status_code, headers, JSON_TYPE)
-    return _blob_response(job.results, JSON_TYPE, headers, before=opening, after=b"}")
+    return _response(_job_parts(job), JSON_TYPE, headers, status_code)
+
+
+def batch_response(jobs: Sequence[StoredJob | None]) -> Response:
+    """None stands for a job that has been removed."""
+    items: list[_Part] = []
+    for job in jobs:
+        items += [b",", *_job_parts(job)] if job else [b",", b"null"]
+    have_ended = all(job.record.is_finished for job in jobs if job)
+    return _response([b'{"items":[', *items[1:], b"]}"], JSON_TYPE, {}, 200 if have_ended else 202)
 
 
 def array_response(array: Blob, name: str) -> Response:
-    return _blob_response(array, NPY_TYPE, {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name)}.npy"})
+    return _response([array], NPY_TYPE, {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name)}.npy"})
 
 
-def _blob_response(
-    blob: Blob, media_type: str, headers: Mapping[str, str], before: bytes = b"", after: bytes = b""
-) -> Response:
-    if len(blob.first) == blob.size_bytes:
-        return Response(before + blob.first + after, headers=headers, media_type=media_type)
+def _job_parts(job: StoredJob) -> list[_Part]:
+    opening = job.record.summary().model_dump_json().encode().removesuffix(b"}") + b',"results":'
+    return [opening, job.results or b"null", b"}"]
+
+
+def _response(parts: Sequence[_Part], media_type: str, headers: Mapping[str, str], status_code: int = 200) -> Response:
+    """Streams the body if any of it is still in Redis, so that the API's memory does not grow with the results."""
+    at_hand = [part if isinstance(part, bytes) else part.first for part in parts]
+    size_bytes = sum(len(part) if isinstance(part, bytes) else part.size_bytes for part in parts)
+    if sum(map(len, at_hand)) == size_bytes:
+        return Response(b"".join(at_hand), status_code, headers, media_type)
 
     async def pieces() -> AsyncIterator[bytes]:
-        yield before + blob.first
-        async for piece in blob.rest:
-            yield piece
-        yield after
+        sent = 0
+        for count, part in enumerate(parts, 1):
+            if isinstance(part, Blob) and len(part.first) < part.size_bytes:
+                yield b"".join(at_hand[sent:count])
+                sent = count
+                async for piece in part.rest:
+                    yield piece
+        yield b"".join(at_hand[sent:])
 
     # With the length stated, a caller can tell when a download is cut short by a delete.
-    length = {"Content-Length": str(len(before) + blob.size_bytes + len(after))}
-    return StreamingResponse(pieces(), headers={**headers, **length}, media_type=media_type)
+    return StreamingResponse(pieces(), status_code, {**headers, "Content-Length": str(size_bytes)}, media_type)

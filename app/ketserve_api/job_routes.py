@@ -1,6 +1,5 @@
 """The routes under /v1/jobs."""
 
-from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Request, Response
@@ -13,12 +12,12 @@ from ketserve_api.bodies import array_response, job_response, read_body
 from ketserve_api.dependencies import IdempotencyKey, PageQuery, StrictQuery, TheCaller
 from ketserve_api.media_types import JSON_TYPE, QASM_TYPE, read_media_type
 from ketserve_api.settings import MAX_WAIT_S
-from ketserve_store.errors import Unavailable
-from ketserve_store.jobs import StoredJob
+from ketserve_store.errors import no_such_job
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"], responses=openapi.problems(401, 403, 422, 503))
 
 JobId = Annotated[str, Path(alias="id", description="The job's `id`.")]
+OutputName = Annotated[str, Path(description="The output's name.")]
 
 
 class WaitQuery(StrictQuery):
@@ -37,7 +36,7 @@ class ListQuery(PageQuery):
 @router.post(
     "",
     response_model=Job,
-    responses=openapi.SUBMITTED | openapi.problems(404, 409, 413, 415),
+    responses=openapi.SUBMITTED | openapi.problems(404, 409, 413, 415, 429),
     openapi_extra=openapi.JOB_REQUEST_BODY,
 )
 async def submit_job(
@@ -49,14 +48,10 @@ async def submit_job(
     """Checks a job and queues it. The body is a job as JSON, or an OpenQASM file as it is."""
     media_type = read_media_type(request, {JSON_TYPE: "a job", QASM_TYPE: "an OpenQASM file"})
     posted = PostedJob(await read_body(request, caller.limits.max_body_bytes), media_type, query.shots, query.seed)
-    job = StoredJob(await accept_job(caller, posted, idempotency_key), None)
+    accepted = await accept_job(caller, posted, idempotency_key)
     del posted  # A wait should not hold on to a large request.
-    if job.record.is_finished:
-        job = await caller.store.get(caller.owner, job.record.id)
-    elif query.wait:
-        # The job is accepted by now, and a 503 would invite the caller to submit it again.
-        with suppress(Unavailable):
-            job = await caller.store.get(caller.owner, job.record.id, query.wait)
+    if not (job := (await caller.store.follow(caller.owner, accepted, query.wait))[0]):
+        raise no_such_job()
     return job_response(job, 200 if job.record.is_finished else 202, {"Location": f"/v1/jobs/{job.record.id}"})
 
 
@@ -73,11 +68,17 @@ async def get_job(caller: TheCaller, job_id: JobId, query: Annotated[WaitQuery, 
 
 
 @router.get("/{id}/results/{name}", response_class=Response, responses=openapi.AN_ARRAY | openapi.problems(404, 409))
-async def download_result(
-    caller: TheCaller, job_id: JobId, name: Annotated[str, Path(description="The output's name.")]
-) -> Response:
+async def download_result(caller: TheCaller, job_id: JobId, name: OutputName) -> Response:
     """One array output of a completed job, as a NumPy `.npy` file."""
     return array_response(await caller.store.get_array(caller.owner, job_id, name), name)
+
+
+@router.get(
+    "/{id}/results/{name}/stderr", response_class=Response, responses=openapi.AN_ARRAY | openapi.problems(404, 409)
+)
+async def download_stderr(caller: TheCaller, job_id: JobId, name: OutputName) -> Response:
+    """The standard errors of an array of estimates, as a NumPy `.npy` file of the same shape."""
+    return array_response(await caller.store.get_array(caller.owner, job_id, name, of_stderr=True), f"{name}.stderr")
 
 
 @router.post("/{id}/cancel", response_model=Job, responses=openapi.A_JOB | openapi.problems(404))

@@ -10,8 +10,8 @@ from starlette.routing import BaseRoute
 
 from ketserve import __version__
 from ketserve.ops import describe_ops
-from ketserve.results import Job, Problem
-from ketserve.schema import JobRequest, QuregRequest
+from ketserve.results import Batch, Job, Problem
+from ketserve.schema import BatchRequest, JobRequest, QuregRequest
 from ketserve_api.media_types import CSV_TYPE, JSON_TYPE, NPY_TYPE, QASM_TYPE, VERSION_HEADER
 from ketserve_api.problems import MEDIA_TYPE, problem
 from ketserve_api.settings import ServiceLimits
@@ -20,8 +20,9 @@ from ketserve_store.errors import no_such_job, no_worker
 Responses = dict[int | str, dict[str, Any]]
 
 DESCRIPTION = """\
-Post a quantum circuit, and get back probabilities, amplitudes, counts, samples or expectation values. Or create
-a qureg, a register that stays in memory, and run one job after another on it.
+Post a quantum circuit, and get back probabilities, amplitudes, counts, samples, expectation values or gradients.
+One job can sweep a circuit's parameters, and one batch can hold thousands of jobs. Or create a qureg, a register
+that stays in memory, and run one job after another on it.
 
 Qubit 0 is the least significant bit of a state index, and bitstrings print the most significant bit first, as in
 Qiskit. A complex number is `[re, im]`. Unknown fields are refused. Errors are `application/problem+json`.
@@ -29,7 +30,7 @@ Qiskit. A complex number is `[re, im]`. Unknown fields are refused. Errors are `
 
 _SCHEMAS = "#/components/schemas/"
 _JOB_ID = "5f0c3a52e8d14b7f9a61c2d7b04e8f13"
-_QUEUED = {
+_QUEUED: dict[str, Any] = {
     "id": _JOB_ID,
     "name": None,
     "status": "queued",
@@ -46,6 +47,7 @@ _QUEUED = {
     "expires_at": None,
     "backend": None,
     "timings": {"queue_s": None, "run_s": None},
+    "warnings": [],
     "error": None,
 }
 _COMPLETED = _QUEUED | {
@@ -54,7 +56,13 @@ _COMPLETED = _QUEUED | {
     "started_at": "2027-01-02T09:00:00.001000Z",
     "finished_at": "2027-01-02T09:00:00.003000Z",
     "expires_at": "2027-01-03T09:00:00.003000Z",
-    "backend": {"device": "cuda", "name": "NVIDIA H100", "precision": "double", "method": "statevector"},
+    "backend": {
+        "device": "cuda",
+        "name": "NVIDIA H100",
+        "precision": "double",
+        "method": "statevector",
+        "trajectories": None,
+    },
     "timings": {"queue_s": 0.001, "run_s": 0.002},
 }
 _RESULTS = {
@@ -103,12 +111,17 @@ _PROBLEMS = {
     413: ("The body is over `max_body_bytes`.", "body_too_large", "The body has at least 200,000,000 bytes."),
     415: ("The route does not take this Content-Type.", "unsupported_media_type", "Content-Type is 'text/xml'."),
     422: ("Invalid, or too large for every worker.", "invalid_request", "circuit.ops[1].op: unknown op 'hadamard'."),
+    429: ("The key has too many pending jobs. See Retry-After.", "too_many_pending_jobs", "This key has 100,000 jobs."),
     503: ("No Redis, no worker or no room now. See Retry-After.", no_worker().code, no_worker().detail),
 }
 
 
 def _json(description: str, example: object) -> dict[str, Any]:
     return {"description": description, "content": {JSON_TYPE: {"example": example}}}
+
+
+def _json_body(shape: type) -> dict[str, Any]:
+    return {"requestBody": {"required": True, "content": {JSON_TYPE: {"schema": {"$ref": _SCHEMAS + shape.__name__}}}}}
 
 
 def _header(name: str, description: str) -> dict[str, Any]:
@@ -120,6 +133,10 @@ A_JOB: Responses = {200: _json("The job.", _COMPLETED | {"results": _RESULTS})}
 SUBMITTED: Responses = {
     200: A_JOB[200] | _LOCATION | {"description": "The job has ended."},
     202: _json("The job is queued or running.", _QUEUED | {"results": None}) | _LOCATION | {"model": Job},
+}
+A_BATCH: Responses = {
+    200: _json("Every job has ended.", {"items": [_COMPLETED | {"results": _RESULTS}]}),
+    202: _json("Some job is queued or running.", {"items": [_QUEUED | {"results": None}]}) | {"model": Batch},
 }
 A_PAGE: Responses = {200: _json("One page of jobs.", {"items": [_COMPLETED], "next": "41"})}
 _NPY_FILE = {NPY_TYPE: {"schema": {"type": "string", "format": "binary"}}}
@@ -147,9 +164,8 @@ JOB_REQUEST_BODY = {
         },
     }
 }
-QUREG_REQUEST_BODY = {
-    "requestBody": {"required": True, "content": {JSON_TYPE: {"schema": {"$ref": f"{_SCHEMAS}QuregRequest"}}}}
-}
+BATCH_REQUEST_BODY = _json_body(BatchRequest)
+QUREG_REQUEST_BODY = _json_body(QuregRequest)
 STATE_REQUEST_BODY = {"requestBody": {"required": True, "content": _STATE_FILE}}
 
 
@@ -159,7 +175,7 @@ def problems(*statuses: int) -> Responses:
         description, code, detail = _PROBLEMS[status]
         content = {"schema": {"$ref": f"{_SCHEMAS}Problem"}, "example": problem(status, code, detail).model_dump()}
         responses[status] = {"description": description, "content": {MEDIA_TYPE: content}}
-        if status == 503:
+        if status in (429, 503):
             responses[status] |= _header("Retry-After", "Seconds to wait before trying again.")
     return responses
 
@@ -169,7 +185,7 @@ def complete_document(app: FastAPI, routes: Sequence[BaseRoute]) -> None:
 
     def document() -> dict[str, Any]:
         derived = derive()
-        for shape in (JobRequest, QuregRequest, Problem):
+        for shape in (JobRequest, BatchRequest, QuregRequest, Problem):
             schema = TypeAdapter(shape).json_schema(ref_template=_SCHEMAS + "{model}")
             derived["components"]["schemas"] |= schema.pop("$defs", {}) | {shape.__name__: schema}
         for route in routes:

@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect
 from ketserve.errors import InvalidRequest, KetserveError
 from ketserve.problems import show
 from ketserve.results import Problem
-from ketserve_store.errors import Conflict, NotFound, Unavailable
+from ketserve_store.errors import Conflict, NotFound, OverQuota, Unavailable
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -45,10 +45,11 @@ _STATUSES: dict[type[KetserveError], int] = {
     BodyTooLarge: 413,
     WrongContentType: 415,
     InvalidRequest: 422,
+    OverQuota: 429,
     Unavailable: 503,
     KetserveError: 500,
 }
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "2"}}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "2"}, 503: {"Retry-After": "2"}}
 
 
 def problem(status: int, code: str, detail: str) -> Problem:

@@ -15,6 +15,8 @@ class ServiceLimits(Limits):
     max_timeout_s: int = _DAY_S
     """The longest running time, which is also the default `timeout_s`."""
     max_queue_s: int = _DAY_S
+    max_pending_jobs: int = 100_000
+    """Jobs of one key that are queued or running."""
     retention_s: int = _DAY_S
     default_ttl_s: int = _DAY_S
     """How long an unused qureg is kept, unless it has a `ttl_s` of its own."""

@@ -18,15 +18,23 @@ Value = TypeAliasType(
 
 
 class Result(BaseModel):
-    """One output. Only arrays have `url`, `shape` and `dtype`."""
+    """One output. Only arrays have `url`, `shape` and `dtype`, and only estimates have `stderr`."""
 
     value: Value | None = Field(
-        description="A number, a complex number as `[re, im]`, one bitstring a shot, a number for each bitstring, "
-        f"or lists of these, nested to any depth. Null for an array of more than {MAX_INLINE_ENTRIES:,} entries."
+        description="A number, a complex number as `[re, im]`, one bitstring a shot, or a number for each bitstring or "
+        "parameter. Lists nest these by the axes of the sweep, then by record, then by observable. "
+        f"Null for an array of more than {MAX_INLINE_ENTRIES:,} entries."
     )
     url: str | None = Field(default=None, description="The path on this service of the array as a NumPy `.npy` file.")
     shape: list[int] | None = Field(default=None, description="The array's shape.")
     dtype: str | None = Field(default=None, description="NumPy's name for the array's type.")
+    parameters: list[str] | None = Field(default=None, description="For a gradient: the names along the last axis.")
+    stderr: Value | None = Field(
+        default=None,
+        description="The standard error of an estimate from trajectories, nested like `value` but always real. "
+        "Null when `value` is. An exact value has none.",
+    )
+    stderr_url: str | None = Field(default=None, description="The path of an array's standard errors, as `.npy`.")
 
 
 class BackendInfo(BaseModel):
@@ -36,6 +44,9 @@ class BackendInfo(BaseModel):
     name: str = Field(description="The model of the GPU or CPU.")
     precision: Precision = Field(description="The precision of the amplitudes.")
     method: Method = Field(default="statevector", description="How the circuit was simulated.")
+    trajectories: int | None = Field(
+        default=None, description="How many runs the estimates average over. Null if the values are exact."
+    )
 
 
 class Timings(BaseModel):
@@ -58,7 +69,10 @@ class JobSummary(BaseModel):
     id: str = Field(description="Names the job in paths.")
     name: str | None = Field(description="The caller's label.")
     status: Status = Field(description="`completed`, `failed` and `cancelled` are final.")
-    progress: float = Field(description="0 until the job completes, then 1.")
+    progress: float = Field(
+        description="The share of the work that is done. It is 1 only when the job has completed, and starts again "
+        "from 0 if the job does."
+    )
     seed: int = Field(description="The seed given, or the one drawn. Send it again to repeat the result.")
     num_qubits: int = Field(description="The qubits in the circuit.")
     registers: dict[str, list[int]] | None = Field(description="The clbits of each classical QASM register.")
@@ -73,6 +87,7 @@ class JobSummary(BaseModel):
     expires_at: datetime | None = Field(description="When a finished job and its results will be removed.")
     backend: BackendInfo | None = Field(description="Null until a worker takes the job.")
     timings: Timings = Field(description="Seconds spent in the queue and in running.")
+    warnings: list[str] = Field(default=[], description="What in the request is allowed, but probably not meant.")
     error: JobError | None = Field(description="Null unless the job failed.")
 
     @property
@@ -84,6 +99,14 @@ class Job(JobSummary):
     """A job with its results."""
 
     results: dict[str, Result] | None = Field(description="Each output by its name. Null unless the job completed.")
+
+
+class Batch(BaseModel):
+    """The jobs of a batch."""
+
+    items: list[Job | None] = Field(
+        description="In the order listed. Null stands for a job that has since been deleted or has expired."
+    )
 
 
 class JobPage(BaseModel):

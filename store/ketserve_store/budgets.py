@@ -9,9 +9,9 @@ def qureg_bytes(shape: StateShape) -> int:
     return state_bytes(shape.index_bits, shape.precision)
 
 
-def working_bytes(shape: StateShape, *, on_qureg: bool) -> int:
+def working_bytes(shape: StateShape, num_states: int = 1, *, on_qureg: bool) -> int:
     """What a job needs beside the worker's quregs."""
-    return job_bytes(shape.index_bits, shape.precision) - (qureg_bytes(shape) if on_qureg else 0)
+    return job_bytes(shape.index_bits, shape.precision, num_states) - (qureg_bytes(shape) if on_qureg else 0)
 
 
 def describe_room(worker: WorkerInfo, pending_jobs: int, reserved_bytes: int, largest_job_bytes: int) -> WorkerInfo:

@@ -17,6 +17,10 @@ class StorageFull(Unavailable):
     """Redis has reached its memory limit, or the data directory's disk is full."""
 
 
+class OverQuota(KetserveError):
+    """The caller's key has as much as it may have. The same call may succeed later."""
+
+
 class NotFound(KetserveError):
     """Unknown, expired or someone else's."""
 

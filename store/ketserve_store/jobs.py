@@ -5,20 +5,20 @@ import json
 import logging
 import time
 import uuid
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
-import anyio
+import anyio.to_thread
 from redis.asyncio import BlockingConnectionPool, Redis
 
 from ketserve.results import JobPage, Status, WorkerInfo
 from ketserve_store.budgets import describe_room, working_bytes
 from ketserve_store.errors import Conflict, NotFound, Unavailable, no_such_job, translating_redis_errors
-from ketserve_store.records import RESULTS_BLOB, Idempotency, JobRecord, Manifest, Submission, array_blob
-from ketserve_store.refusals import idempotency_conflict, refusal
+from ketserve_store.records import RESULTS_BLOB, Idempotency, JobRecord, Manifest, Submission, array_blob, stderr_blob
+from ketserve_store.refusals import idempotency_conflict, job_refusal
 from ketserve_store.scripts import LEASE_S, SOCKET_TIMEOUT_S, Argument, script_source
 from ketserve_store.waiters import Waiters
 
@@ -28,11 +28,17 @@ _CONNECTIONS = 32
 _POLL_S = 2
 _REAP_EVERY_S = 1
 _EXPIRE_AT_ONCE = 500
+_READ_AT_ONCE = 250
+_HELD_RESULT_BYTES = 16 << 20
+"""A read fetches this much of its jobs' results at once, and the rest as they are sent."""
+_MOST_JOBS_ON_LOOP = 50
+
+_Made = TypeVar("_Made")
 
 
 @dataclass(frozen=True)
 class Blob:
-    """Stored bytes. The pieces after the first are fetched as they are read."""
+    """Stored bytes. Those after `first`, which may be empty, are fetched as they are read."""
 
     size_bytes: int
     first: bytes
@@ -44,8 +50,13 @@ class StoredJob(NamedTuple):
     results: Blob | None
 
 
+async def off_loop_if_many(num_jobs: int, work: Callable[[], _Made]) -> _Made:
+    """The work for a large batch would hold up other requests, but that for a few jobs is quicker than a thread."""
+    return work() if num_jobs <= _MOST_JOBS_ON_LOOP else await anyio.to_thread.run_sync(work)
+
+
 class JobStore:
-    def __init__(self, redis_url: str, *, retention_s: float, max_queue_s: float) -> None:
+    def __init__(self, redis_url: str, *, retention_s: float, max_queue_s: float, max_pending_jobs: int) -> None:
         # A blocking pool makes a burst of requests queue for connections instead of failing.
         pool = BlockingConnectionPool.from_url(
             redis_url, max_connections=_CONNECTIONS, timeout=SOCKET_TIMEOUT_S, socket_timeout=SOCKET_TIMEOUT_S
@@ -54,6 +65,7 @@ class JobStore:
         self._script = cache(lambda function: self._redis.register_script(script_source(function)))
         self._waiters = Waiters(self._redis)
         self._lifetimes = {"retention_s": str(retention_s), "max_queue_s": str(max_queue_s)}
+        self._max_pending_jobs = max_pending_jobs
         self.is_closing = False
 
     @asynccontextmanager
@@ -71,31 +83,41 @@ class JobStore:
         self.is_closing = True
         self._waiters.wake_all()
 
-    async def submit(self, owner: str, submission: Submission, idempotency: Idempotency | None) -> JobRecord:
-        fields = self.job_fields(owner, submission) | (idempotency.stored_fields() if idempotency else {})
-        return await self.add(submission, fields)
+    async def submit(
+        self, owner: str, submissions: Sequence[Submission], idempotency: Idempotency | None, *, is_batch: bool
+    ) -> list[JobRecord | None]:
+        """Accepts all or none. A repeat gets the first request's jobs, with None for each that has been removed."""
+        shared = idempotency.stored_fields() if idempotency else {}
+        fields = await off_loop_if_many(
+            len(submissions), lambda: json.dumps([self.job_fields(owner, one) | shared for one in submissions])
+        )
+        stored = await self._add(submissions, fields, is_batch=is_batch)
+        return await off_loop_if_many(len(submissions), lambda: JobRecord.decode_each(stored))
 
-    async def find_repeat(self, owner: str, idempotency: Idempotency) -> JobRecord | None:
-        """The job that this request has already started, if any."""
+    async def add_task(self, submission: Submission, fields: Mapping[str, str]) -> JobRecord:
+        return JobRecord.decode_only(await self._add([submission], json.dumps([fields]), is_batch=False))
+
+    async def find_repeat(self, owner: str, idempotency: Idempotency) -> list[JobRecord | None] | None:
+        """What `submit` would answer, if this request has already started its jobs."""
         stored = await self.find_first("job", owner, idempotency)
-        return JobRecord.decode(stored) if stored else None
+        return await anyio.to_thread.run_sync(JobRecord.decode_each, stored) if stored else None
 
     async def find_first(self, kind: Literal["job", "qureg"], owner: str, idempotency: Idempotency) -> bytes | None:
         match await self.call("find_repeat", kind, owner, *idempotency.stored_fields().values()):
-            case [b"accepted", bytes(record)]:
-                return record
+            case [b"accepted", bytes(records)]:
+                return records
             case [b"conflict", _, first_id]:
                 raise idempotency_conflict(kind, first_id.decode())
         return None
 
     def job_fields(self, owner: str, submission: Submission) -> dict[str, str]:
         """A new job's record, as far as it does not depend on what is stored."""
-        on_qureg = [submission.qureg] if submission.qureg else []
+        described, on_qureg = submission.description, [submission.qureg] if submission.qureg else []
         fields = self._lifetimes | {
             "id": uuid.uuid4().hex,
             "owner": owner,
-            "description": submission.description.model_dump_json(),
-            "memory_bytes": str(working_bytes(submission.description.shape, on_qureg=bool(on_qureg))),
+            "description": described.model_dump_json(),
+            "memory_bytes": str(working_bytes(described.shape, described.num_states, on_qureg=bool(on_qureg))),
         }
         if quregs := [*on_qureg, *submission.quregs_read]:
             fields |= {"quregs": " ".join(quregs), "caller": owner}
@@ -105,18 +127,12 @@ class JobStore:
             fields["if_version"] = str(submission.if_version)
         return fields
 
-    async def add(self, submission: Submission, fields: Mapping[str, str]) -> JobRecord:
-        answer = await self.call("submit", json.dumps(fields), submission.request)
-        if answer[0] != b"accepted":
-            raise refusal(answer, "qureg" if submission.qureg else "circuit", submission.description.shape)
-        return JobRecord.decode(answer[1])
-
     async def get(self, owner: str, job_id: str, wait_s: float = 0) -> StoredJob:
         """The job as soon as it has ended, or as it stands after `wait_s`."""
         deadline = time.monotonic() + wait_s
         with self._waiters.watch(job_id) as may_have_ended:
             while True:
-                job = StoredJob(*await self._read(owner, job_id, RESULTS_BLOB))
+                job = await self._read_one(owner, job_id, RESULTS_BLOB)
                 remaining_s = deadline - time.monotonic()
                 if job.record.is_finished or remaining_s <= 0 or self.is_closing:
                     return job
@@ -126,14 +142,27 @@ class JobStore:
                         await may_have_ended.wait()
                 may_have_ended.clear()
 
-    async def get_array(self, owner: str, job_id: str, output_name: str) -> Blob:
-        record, array = await self._read(owner, job_id, array_blob(output_name))
+    async def follow(self, owner: str, accepted: Sequence[JobRecord | None], wait_s: float) -> list[StoredJob | None]:
+        """What `submit` returned, with its results, as soon as all of it has ended or as it stands after `wait_s`."""
+        ids = [record.id for record in accepted if record]
+        has_results = any(record.is_finished for record in accepted if record)
+        try:
+            if wait_s or has_results:
+                found = iter(await self._get_each(owner, ids, wait_s))
+                return [next(found) if record else None for record in accepted]
+        except Unavailable:
+            # New jobs are accepted by now, and a 503 would invite the caller to submit them again.
+            if has_results:
+                raise
+        return [StoredJob(record, None) if record else None for record in accepted]
+
+    async def get_array(self, owner: str, job_id: str, output_name: str, *, of_stderr: bool = False) -> Blob:
+        record, array = await self._read_one(owner, job_id, (stderr_blob if of_stderr else array_blob)(output_name))
         if record.status != "completed":
             raise Conflict("no_results", f"The job's status is {record.status}. Only a completed job has results.")
         if array is None:
-            raise NotFound(
-                "result_not_found", f"The job has no array named {output_name!r}. Each array result gives its url."
-            )
+            kind, field = ("array of estimates", "stderr_url") if of_stderr else ("array", "url")
+            raise NotFound("result_not_found", f"The job has no {kind} named {output_name!r}. Each gives its {field}.")
         return array
 
     async def list_jobs(self, owner: str, *, limit: int, cursor: str | None, status: Status | None) -> JobPage:
@@ -155,19 +184,51 @@ class JobStore:
             for info, *load in await self.call("list_workers")
         ]
 
-    async def _read(self, owner: str, job_id: str, blob_name: str) -> tuple[JobRecord, Blob | None]:
-        found = await self.call("read", owner, job_id, blob_name)
-        if not found:
-            raise no_such_job()
-        stored_record, stored_manifest, first_piece = found
-        record = JobRecord.decode(stored_record)
-        if not stored_manifest:
-            return record, None
-        manifest = Manifest.model_validate_json(stored_manifest)
-        return record, Blob(manifest.size_bytes, first_piece, self._later_pieces(job_id, blob_name, manifest.pieces))
+    async def _add(self, submissions: Sequence[Submission], fields: str, *, is_batch: bool) -> bytes:
+        answer = await self.call("submit", fields, self._max_pending_jobs, *(one.request for one in submissions))
+        if answer[0] != b"accepted":
+            raise job_refusal(answer, submissions, is_batch=is_batch)
+        return bytes(answer[1])
 
-    async def _later_pieces(self, job_id: str, blob_name: str, count: int) -> AsyncIterator[bytes]:
-        for number in range(1, count):
+    async def _get_each(self, owner: str, ids: Sequence[str], wait_s: float) -> list[StoredJob | None]:
+        deadline, unsettled = time.monotonic() + wait_s, ids
+        # A worker ends its jobs in order, so waiting for the last that is pending takes about one round a worker.
+        while unsettled and time.monotonic() < deadline and not self.is_closing:
+            with suppress(NotFound):
+                last = await self.get(owner, unsettled[-1], deadline - time.monotonic())
+                if len(ids) == 1:
+                    return [last]
+            unsettled = unsettled[: await self.call("count_to_last_pending", " ".join(unsettled[:-1]))]
+
+        jobs: list[StoredJob | None] = []
+        room_bytes = _HELD_RESULT_BYTES
+        for start in range(0, len(ids), _READ_AT_ONCE):
+            jobs += (page := await self._read(owner, ids[start : start + _READ_AT_ONCE], RESULTS_BLOB, room_bytes))
+            room_bytes -= sum(len(job.results.first) for job in page if job and job.results)
+        return jobs
+
+    async def _read_one(self, owner: str, job_id: str, blob_name: str) -> StoredJob:
+        # The id comes from a path, and the script would take one with a space for a list.
+        if not (job_id.isalnum() and (job := (await self._read(owner, [job_id], blob_name, _HELD_RESULT_BYTES))[0])):
+            raise no_such_job()
+        return job
+
+    async def _read(self, owner: str, ids: Sequence[str], blob_name: str, room_bytes: int) -> list[StoredJob | None]:
+        found = await self.call("read", owner, " ".join(ids), blob_name, room_bytes)
+        return [
+            StoredJob(JobRecord.decode(record), manifest and self._blob(job_id, blob_name, manifest, piece))
+            if record
+            else None
+            for job_id, record, manifest, piece in zip(ids, found[::3], found[1::3], found[2::3], strict=True)
+        ]
+
+    def _blob(self, job_id: str, blob_name: str, stored_manifest: bytes, first_piece: bytes | None) -> Blob:
+        manifest = Manifest.model_validate_json(stored_manifest)
+        missing = range(1 if first_piece else 0, manifest.pieces)
+        return Blob(manifest.size_bytes, first_piece or b"", self._fetch_pieces(job_id, blob_name, missing))
+
+    async def _fetch_pieces(self, job_id: str, blob_name: str, numbers: range) -> AsyncIterator[bytes]:
+        for number in numbers:
             piece = await self.call("read_piece", job_id, blob_name, number)
             if not piece:
                 raise no_such_job()

@@ -64,7 +64,7 @@ class QuregStore:
         answer = await self._call("create_qureg", json.dumps(as_text), new.journal_entry, neighbours, json.dumps(task))
         if answer[0] != b"accepted":
             raise refusal(answer, "num_qubits", new.shape)
-        if (qureg := QuregRecord.decode(answer[1])).id != qureg_id:
+        if (qureg := QuregRecord.decode_only(answer[1])).id != qureg_id:
             return qureg  # A request with the same idempotency key came first.
         # The memory is reserved already, so only a worker with no jobs ahead is worth waiting for.
         if answer[2]:
@@ -83,17 +83,17 @@ class QuregStore:
     async def find_repeat(self, owner: str, idempotency: Idempotency) -> QuregRecord | None:
         """The qureg that this request has already created, if any."""
         stored = await self._jobs.find_first("qureg", owner, idempotency)
-        return QuregRecord.decode(stored) if stored else None
+        return QuregRecord.decode_only(stored) if stored else None
 
     async def get(self, owner: str, qureg_id: str) -> QuregRecord:
-        return (await self.get_each(owner, [qureg_id]))[0]
+        if not (qureg := (await self.find_each(owner, [qureg_id]))[0]):
+            raise no_such_qureg(qureg_id)
+        return qureg
 
-    async def get_each(self, owner: str, ids: Sequence[str]) -> list[QuregRecord]:
-        found = await self._call("find_quregs", owner, *ids)
-        for qureg_id, stored in zip(ids, found, strict=True):
-            if not stored:
-                raise no_such_qureg(qureg_id)
-        return [QuregRecord.decode(stored) for stored in found]
+    async def find_each(self, owner: str, ids: Sequence[str]) -> list[QuregRecord | None]:
+        return [
+            QuregRecord.decode(stored) if stored else None for stored in await self._call("find_quregs", owner, *ids)
+        ]
 
     async def list_quregs(self, owner: str, *, limit: int, cursor: str | None) -> QuregPage:
         stored = await self._call("list_quregs", owner, cursor or "+inf", limit + 1)
@@ -120,7 +120,7 @@ class QuregStore:
         submission = Submission(_describe_task(qureg.shape), b"", qureg.id, (), transfer.if_version)
         fields = self._task_fields(owner, "upload" if transfer.file else "download", submission)
         fields |= {"order": transfer.order} | ({"file": transfer.file} if transfer.file else {})
-        task = await self._jobs.add(submission, fields)
+        task = await self._jobs.add_task(submission, fields)
         try:
             while not task.is_finished:
                 is_abandoned = self._jobs.is_closing or await has_caller_left()

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from datetime import UTC, datetime
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Json
 
@@ -27,6 +27,11 @@ def array_blob(output_name: str) -> str:
     return f"array:{output_name}"
 
 
+def stderr_blob(output_name: str) -> str:
+    """The `.npy` file of an estimate's standard errors."""
+    return f"stderr:{output_name}"
+
+
 class JobDescription(BaseModel):
     """What the request said about the job, kept after the request itself is dropped."""
 
@@ -37,6 +42,9 @@ class JobDescription(BaseModel):
     registers: dict[str, list[int]] | None
     timeout_s: float
     method: Method = "statevector"
+    num_states: int = 1
+    trajectories: int | None = None
+    warnings: tuple[str, ...] = ()
 
     @property
     def shape(self) -> StateShape:
@@ -87,7 +95,20 @@ class Record(BaseModel):
 
     @classmethod
     def decode(cls, stored: bytes) -> Self:
-        fields = json.loads(stored)
+        return cls.from_fields(json.loads(stored))
+
+    @classmethod
+    def decode_each(cls, stored: bytes) -> list[Self | None]:
+        """A JSON list, in which false stands for a record that has been removed."""
+        return [cls.from_fields(fields) if fields else None for fields in json.loads(stored)]
+
+    @classmethod
+    def decode_only(cls, stored: bytes) -> Self:
+        """A JSON list of one."""
+        return cls.from_fields(*json.loads(stored))
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> Self:
         if int(fields["format"]) > FORMAT:
             raise KetserveError(
                 "unknown_format",
@@ -106,6 +127,7 @@ class Record(BaseModel):
 class JobRecord(Record):
     status: Status
     description: Json[JobDescription]
+    progress: float = 0
     started_at: float | None = None
     finished_at: float | None = None
     backend: Json[DeviceName] | None = None
@@ -126,12 +148,12 @@ class JobRecord(Record):
 
     def summary(self) -> JobSummary:
         described = self.description
-        simulation = described.model_dump(include={"precision", "method"})
+        simulation = described.model_dump(include={"precision", "method", "trajectories"})
         return JobSummary(
             id=self.id,
             name=described.name,
             status=self.status,
-            progress=float(self.status == "completed"),
+            progress=1 if self.status == "completed" else self.progress,
             seed=described.seed,
             num_qubits=described.num_qubits,
             registers=described.registers,
@@ -147,6 +169,7 @@ class JobRecord(Record):
                 queue_s=_elapsed(self.created_at, self.started_at or self.finished_at),
                 run_s=_elapsed(self.started_at, self.finished_at) if self.run_s is None else self.run_s,
             ),
+            warnings=list(described.warnings),
             error=JobError(code=self.error_code, detail=self.error_detail) if self.error_code else None,
         )
 

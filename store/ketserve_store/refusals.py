@@ -1,12 +1,16 @@
 """Puts into words why the scripts did not accept a job, a transfer or a qureg."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from ketserve.errors import InvalidRequest, KetserveError
-from ketserve.sizing import max_qubits
+from ketserve.operators import Precision
+from ketserve.problems import plural
+from ketserve.sizing import job_bytes, max_qubits
 from ketserve.states import StateShape
 from ketserve_store.budgets import working_bytes
-from ketserve_store.errors import Conflict, Unavailable, no_such_qureg, no_worker, storage_full
+from ketserve_store.errors import Conflict, OverQuota, Unavailable, no_such_qureg, no_worker, storage_full
+from ketserve_store.records import Submission
 
 
 def idempotency_conflict(kind: str, first_id: str) -> Conflict:
@@ -16,8 +20,23 @@ def idempotency_conflict(kind: str, first_id: str) -> Conflict:
     )
 
 
-def refusal(answer: Sequence[bytes | int], place: str, shape: StateShape) -> KetserveError:
+def placed(place: str, error: KetserveError) -> KetserveError:
+    """The same error, about one part of a batch."""
+    return type(error)(error.code, f"{place}: {error.detail}")
+
+
+def job_refusal(answer: Sequence[bytes | int], submissions: Sequence[Submission], *, is_batch: bool) -> KetserveError:
+    """An answer that is about one of the jobs starts with its index."""
+    index = answer[0] if isinstance(answer[0], int) else None
+    job = submissions[index or 0]
+    place, described = "qureg" if job.qureg else "circuit", job.description
+    error = refusal(answer if index is None else answer[1:], place, described.shape, described.num_states)
+    return placed(f"jobs[{index}]", error) if is_batch and index is not None else error
+
+
+def refusal(answer: Sequence[bytes | int], place: str, shape: StateShape, num_states: int = 1) -> KetserveError:
     """`place` is the field of the request that decides the shape."""
+    need, what_fits = f"{place}: {_need(shape, num_states)}", partial(_what_fits, shape, num_states)
     match [value.decode() if isinstance(value, bytes) else value for value in answer]:
         case ["conflict", str(kind), str(first_id)]:
             return idempotency_conflict(kind, first_id)
@@ -37,39 +56,56 @@ def refusal(answer: Sequence[bytes | int], place: str, shape: StateShape) -> Ket
             return Unavailable("no_worker", f"The qureg's worker, {worker}, is not ready. Try again when it is back.")
         case ["full"]:
             return storage_full()
+        case ["too_many_pending", int(), int(count), int(limit)] if count > limit:
+            return InvalidRequest(
+                "limit_exceeded",
+                f"jobs: {count:,} jobs, but a key may have {limit:,} pending (max_pending_jobs). Send smaller batches.",
+            )
+        case ["too_many_pending", int(pending), int(count), int(limit)]:
+            return OverQuota(
+                "too_many_pending_jobs",
+                f"This key has {plural(pending, 'job')} queued or running, and {count:,} more would pass its limit of "
+                f"{limit:,} (max_pending_jobs). Try again when some have ended, or cancel some.",
+            )
         case ["too_large", int(budget)]:
             return InvalidRequest(
-                "too_many_qubits",
-                f"{place}: {_need(shape)}, and the largest worker has {budget:,}. {_what_fits(budget, shape)}.",
+                "too_many_qubits", f"{need}, and the largest worker has {budget:,}. {what_fits(budget)}."
             )
         case ["too_large_beside", int(budget), int()] if place == "qureg":
             return InvalidRequest(
                 "too_many_qubits",
-                f"{place}: {_need(shape)}, beside any other qureg that is read, and its worker now has {budget:,}. "
+                f"{need}, beside any other qureg that is read, and its worker now has {budget:,}. "
                 "Restart that worker with more memory.",
             )
         case ["too_large_beside", int(budget), int(held)]:
             return InvalidRequest(
                 "too_many_qubits",
-                f"{place}: {_need(shape)}, and the worker has {max(0, budget - held):,} beside the quregs that the "
-                f"request names. {_what_fits(budget - held, shape)}.",
+                f"{need}, and the worker has {max(0, budget - held):,} beside the quregs that the request names. "
+                f"{what_fits(budget - held)}.",
             )
         case ["no_room", int(free)]:
             return Unavailable(
                 "no_room",
-                f"{place}: {_need(shape)}, and {max(0, free):,} are free now. {_what_fits(free, shape)}. "
+                f"{need}, and {max(0, free):,} are free now. {what_fits(free)}. "
                 "Delete quregs that you no longer need, or try again when pending jobs have ended.",
             )
     raise AssertionError(f"unknown refusal: {answer}")
 
 
-def _need(shape: StateShape) -> str:
+def _need(shape: StateShape, num_states: int) -> str:
     form = " as a density matrix" if shape.kind == "density_matrix" else ""
-    needed = working_bytes(shape, on_qureg=False)
-    return f"{shape.num_qubits} qubits{form} in {shape.precision} precision need {needed:,} bytes with their workspace"
+    needed = working_bytes(shape, num_states, on_qureg=False)
+    extras = "their workspace" if num_states == 1 else f"their workspace, since a gradient holds {num_states} states"
+    return f"{shape.num_qubits} qubits{form} in {shape.precision} precision need {needed:,} bytes with {extras}"
 
 
-def _what_fits(room_bytes: int, shape: StateShape) -> str:
-    bits_a_qubit = shape.index_bits // shape.num_qubits
-    double, single = max_qubits(room_bytes, "double") // bits_a_qubit, max_qubits(room_bytes, "single") // bits_a_qubit
-    return f'That holds {double} qubits in double precision, or {single} with "precision": "single"'
+def _what_fits(shape: StateShape, num_states: int, room_bytes: int) -> str:
+    def qubits(precision: Precision) -> int:
+        counts = range(1, max_qubits(room_bytes, precision) + 1)
+        index_bits = sum(job_bytes(count, precision, num_states) <= room_bytes for count in counts)
+        return index_bits // (shape.index_bits // shape.num_qubits)
+
+    fits = f'That holds {qubits("double")} qubits in double precision, or {qubits("single")} with "precision": "single"'
+    if num_states > 1 and working_bytes(shape, on_qureg=False) <= room_bytes:
+        return f"{fits}. One state does fit, so a sweep of the expectation over shifted parameters would run"
+    return fits

@@ -8,7 +8,7 @@ from redis import Redis
 
 from ketserve_store.errors import translating_redis_errors
 
-FORMAT = 2
+FORMAT = 3
 """The version of stored job and qureg records. Change it when an older release could misread a newer record."""
 FINISHED_CHANNEL = "ketserve:finished"
 LEASE_S = 10

@@ -2,8 +2,8 @@
 
 import json
 import uuid
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from ketserve.results import WorkerInfo
 from ketserve_store.records import DeviceName, JobRecord, Manifest, QuregRecord, SavedState
@@ -12,7 +12,7 @@ from ketserve_store.scripts import LEASE_S, BlockingScripts
 _PIECE_BYTES = 1 << 20
 _ENTRIES_AT_ONCE = 256
 
-BlobParts = Sequence[bytes | memoryview]
+BlobParts = Sequence[bytes | bytearray | memoryview]
 """A blob's bytes, in parts that are stored end to end so that a large array need not be copied."""
 
 
@@ -55,6 +55,7 @@ _NO_EFFECT = Effect()
 class Commit(NamedTuple):
     qureg: QuregRecord | None
     """The qureg that the job ran on as it now stands, unless it has been deleted."""
+    next_claim: Claim | None
 
 
 class StagedBlob(NamedTuple):
@@ -96,14 +97,14 @@ class WorkerStore:
     def claim(self, job_id: str, device: DeviceName) -> Claim | None:
         token = uuid.uuid4().hex
         claimed = self._call("claim", self.worker_id, self._incarnation, job_id, token, device.model_dump_json())
-        if not claimed:
-            return None
-        job, request, quregs, departures = claimed
-        by_id = {qureg.id: qureg for qureg in map(QuregRecord.decode, quregs)}
-        return Claim(JobRecord.decode(job), token, request, by_id, departures)
+        return _read_claim(claimed, token)
 
     def holds(self, claim: Claim) -> bool:
         return bool(self._call("holds", claim.job_id, claim.token))
+
+    def report_progress(self, claim: Claim, progress: float) -> bool:
+        """False if the claim has lapsed. Unlike `holds`, it waits for the disk."""
+        return bool(self._call("report_progress", claim.job_id, claim.token, str(progress)))
 
     def stage(self, claim: Claim, blobs: Mapping[str, BlobParts]) -> list[StagedBlob]:
         """Writes large blobs ahead, unseen until `complete`. Small ones wait for it, which saves a write to disk."""
@@ -114,26 +115,35 @@ class WorkerStore:
                 room_bytes -= size
                 staged.append(StagedBlob(name, Manifest(size_bytes=size, pieces=1), b"".join(parts)))
                 continue
-            views = [memoryview(part) for part in parts]
-            pieces = [view[at : at + _PIECE_BYTES] for view in views for at in range(0, len(view), _PIECE_BYTES)]
-            for number, piece in enumerate(pieces):
+            for number, piece in enumerate(_pieces(parts)):
                 if not self._call("stage_piece", claim.job_id, claim.token, name, number, piece):
                     return []  # The claim has lapsed, so `complete` will refuse too.
-            staged.append(StagedBlob(name, Manifest(size_bytes=size, pieces=len(pieces)), b""))
+            staged.append(StagedBlob(name, Manifest(size_bytes=size, pieces=number + 1), b""))
         return staged
 
     def complete(
-        self, claim: Claim, staged: Sequence[StagedBlob], run_s: float, effect: Effect = _NO_EFFECT
+        self,
+        claim: Claim,
+        staged: Sequence[StagedBlob],
+        run_s: float,
+        effect: Effect = _NO_EFFECT,
+        *,
+        claims_next: bool = False,
     ) -> Commit | None:
         """Publishes the results and the effect together. None if the claim had lapsed."""
         version = claim.quregs[claim.job.qureg].version if claim.job.qureg else ""
         change = version, effect.to_json(), effect.journal_entry
         blobs = (value for blob in staged for value in (blob.name, blob.manifest.model_dump_json(), blob.unsent_piece))
-        quregs = self._call("complete", claim.job_id, claim.token, f"{run_s:.6f}", *change, *blobs)
-        return Commit(next(map(QuregRecord.decode, quregs), None)) if isinstance(quregs, list) else None
+        next_token = uuid.uuid4().hex if claims_next else ""
+        if not (
+            ended := self._call("complete", claim.job_id, claim.token, f"{run_s:.6f}", *change, next_token, *blobs)
+        ):
+            return None
+        qureg, claimed = ended
+        return Commit(QuregRecord.decode(qureg) if qureg else None, _read_claim(claimed, next_token))
 
-    def fail(self, claim: Claim, code: str, detail: str) -> None:
-        self._call("report_failure", claim.job_id, claim.token, code, detail)
+    def fail(self, claim: Claim, code: str, detail: str, progress: float = 0) -> None:
+        self._call("report_failure", claim.job_id, claim.token, code, detail, str(progress))
 
     def hand_back(self, claim: Claim) -> None:
         """Queues the job again without counting a crash against it."""
@@ -159,6 +169,29 @@ class WorkerStore:
         state = "accepting" if accepting else "draining"
         worker = (self.worker_id, self._incarnation, info.memory_bytes, info.device, info.model_dump_json())
         return bool(self._call(function, *worker, state, LEASE_S))
+
+
+def _read_claim(claimed: list[Any] | None, token: str) -> Claim | None:
+    if not claimed:
+        return None
+    job, request, quregs, departures = claimed
+    by_id = {qureg.id: qureg for qureg in map(QuregRecord.decode, quregs)}
+    return Claim(JobRecord.decode(job), token, request, by_id, departures)
+
+
+def _pieces(parts: BlobParts) -> Iterator[bytes]:
+    """Whole pieces however short the parts are, since each is a write to disk."""
+    gathered: list[memoryview] = []
+    room = _PIECE_BYTES
+    for part in parts:
+        rest = memoryview(part)
+        while len(rest) >= room:
+            yield b"".join([*gathered, rest[:room]])
+            gathered, rest, room = [], rest[room:], _PIECE_BYTES
+        gathered.append(rest)
+        room -= len(rest)
+    if room < _PIECE_BYTES:
+        yield b"".join(gathered)
 
 
 def hand_over(redis_url: str, worker_ids: Sequence[str]) -> None:

@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -54,6 +55,15 @@ def long_job(num_qubits=24, **fields):
     return {"circuit": {"qasm": f"{QASM_HEADER}{definitions}qreg q[{num_qubits}];\n{call * 40}"}, **fields}
 
 
+def rotation_job(num_qubits=1, **fields):
+    """Turns qubit 0 by the parameter t, after which its Z has the expectation cos t."""
+    return {"circuit": {"num_qubits": num_qubits, "ops": [{"op": "ry", "qubits": [0], "params": ["t"]}]}, **fields}
+
+
+def on_z(kind="expectation", **fields):
+    return {"type": kind, "observable": [{"pauli": "Z0"}], **fields}
+
+
 def read_manual():
     return "".join(page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))
 
@@ -77,6 +87,14 @@ def read(api, job_id):
     response = api.get(f"/v1/jobs/{job_id}")
     assert response.status_code == 200, response.text
     return response.json()
+
+
+def listed(api, query=""):
+    return [job["id"] for job in api.get(f"/v1/jobs?{query}").json()["items"]]
+
+
+def job_keys(stored):
+    return {key for key in stored.scan_iter() if not any(word in key for word in (b"worker", b"lease", b"sequence"))}
 
 
 def finished(api, job_id):
@@ -111,6 +129,15 @@ def assert_problem(response, status, code):
     assert (response.status_code, problem["status"], problem["code"]) == (status, status, code)
     assert problem["title"] and problem["detail"]
     return problem["detail"]
+
+
+def traced_peak_bytes(work):
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def data_dir_of(redis_url):
@@ -213,12 +240,12 @@ class SteppedWorker(ScriptedWorker):
     def __init__(self, redis_url, worker_id="scripted", memory_bytes=1 << 30):
         super().__init__(redis_url, worker_id, memory_bytes)
         self.shutdown = Shutdown()
-        monitor = Monitor(self.store, self.info, self.shutdown)
-        self.runner = Runner(cpu_backend(), self.info, self.store, data_dir_of(redis_url), monitor, self.shutdown)
+        self.monitor = Monitor(self.store, self.info, self.shutdown)
+        self.runner = Runner(cpu_backend(), self.info, self.store, data_dir_of(redis_url), self.monitor, self.shutdown)
 
-    def step(self):
+    def step(self, goes_on=False):
         self.store.renew(self.info, accepting=True)
-        self.runner.run_job(self.pop())
+        self.runner.run_job(self.pop(), goes_on=goes_on)
 
     def drain(self):
         while self.queue():

@@ -6,10 +6,10 @@ import re
 import pytest
 
 from ketserve import __version__
-from ketserve.results import Job, JobPage, Problem, Qureg, QuregPage, ServiceInfo
+from ketserve.results import Batch, Job, JobPage, Problem, Qureg, QuregPage, ServiceInfo
 from tests.service.support import complete, read_manual
 
-MODELS = {model.__name__: model for model in (Job, JobPage, Problem, Qureg, QuregPage, ServiceInfo)}
+MODELS = {model.__name__: model for model in (Batch, Job, JobPage, Problem, Qureg, QuregPage, ServiceInfo)}
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +63,12 @@ def test_the_example_requests_run(live_api, document):
     qasm = document["paths"]["/v1/jobs"]["post"]["requestBody"]["content"]["application/qasm"]["example"]
     for example in [*examples, {"circuit": {"qasm": qasm}}]:
         assert complete(live_api, example)["results"]
+
+
+def test_the_example_batch_runs(live_api, document):
+    for example in document["components"]["schemas"]["BatchRequest"]["examples"]:
+        items = live_api.post("/v1/batches?wait=60", json=example).json()["items"]
+        assert [job["status"] for job in items] == ["completed"] * len(example["jobs"])
 
 
 def test_the_manual_names_every_route_and_limit(live_api, document):

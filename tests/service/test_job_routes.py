@@ -7,21 +7,21 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ketserve_store import jobs
+from ketserve_store.scripts import FORMAT
 from tests.service.support import (
+    BELL,
     BELL_JOB,
     ROOT,
     SteppedWorker,
     assert_problem,
     eventually,
     finished,
+    job_keys,
+    listed,
     open_api,
     read,
     submit,
 )
-
-
-def listed(api, query=""):
-    return [job["id"] for job in api.get(f"/v1/jobs?{query}").json()["items"]]
 
 
 def test_a_job_goes_from_queued_through_running_to_completed(api, scripted):
@@ -123,10 +123,6 @@ def test_cancel_and_completion_compete_for_one_status(api, scripted):
     assert (late["status"], late["results"]) == ("completed", {})
 
 
-def job_keys(stored):
-    return {key for key in stored.scan_iter() if not any(word in key for word in (b"worker", b"lease", b"sequence"))}
-
-
 def test_deleting_leaves_nothing_behind(api, scripted, stored):
     ids = [submit(api, headers={"Idempotency-Key": key}) for key in "abc"]
     scripted.complete(scripted.take())
@@ -186,14 +182,43 @@ def test_an_unknown_job(api, call):
 
 def test_a_record_in_a_later_format_is_not_misread(api, scripted, stored):
     job_id = submit(api)
-    stored.hset(f"ketserve:job:{job_id}", "format", 3)
-    assert "format 3" in assert_problem(api.get(f"/v1/jobs/{job_id}"), 500, "unknown_format")
+    stored.hset(f"ketserve:job:{job_id}", "format", FORMAT + 1)
+    assert f"format {FORMAT + 1}" in assert_problem(api.get(f"/v1/jobs/{job_id}"), 500, "unknown_format")
+
+
+def test_a_path_with_two_ids_names_no_job(api, scripted):
+    assert_problem(api.get(f"/v1/jobs/{submit(api)}%20{submit(api)}"), 404, "job_not_found")
+
+
+def restore(stored, redis_url, format_version):
+    """Loads what an earlier release left in Redis, and runs its queue."""
+    for command in (ROOT / f"tests/service/fixtures/redis_format_{format_version}.jsonl").read_text().splitlines():
+        stored.execute_command(*json.loads(command))
+    SteppedWorker(redis_url, "earlier").drain()
+
+
+def test_jobs_quregs_and_keys_stored_in_the_second_format_still_work(api, redis_url, stored):
+    restore(stored, redis_url, 2)
+
+    jobs = [read(api, job_id) for job_id in listed(api)]
+    assert [job["name"] for job in jobs] == ["queued", "on the qureg", "completed"]
+    for job in jobs:
+        assert (job["progress"], job["warnings"], job["backend"]["trajectories"]) == (1, [], None)
+        assert job["results"]["p"]["value"] == pytest.approx([0.5, 0, 0, 0.5])
+        assert job["results"]["zz"] == {"value": pytest.approx(1)}
+
+    outputs = {"p": {"type": "probabilities"}, "zz": {"type": "expectation", "observable": [{"pauli": "Z0 Z1"}]}}
+    repeat = {
+        "content": json.dumps({"name": "queued", "circuit": BELL, "outputs": outputs}),
+        "headers": {"Content-Type": "application/json", "Idempotency-Key": "kept"},
+    }
+    assert api.post("/v1/jobs", **repeat).json() == jobs[0]
+    api.delete(f"/v1/jobs/{jobs[0]['id']}")
+    assert api.post("/v1/jobs", **repeat).json()["status"] == "queued"
 
 
 def test_jobs_stored_in_the_first_format_still_open_and_run(api, redis_url, stored):
-    for command in (ROOT / "tests/service/fixtures/redis_format_1.jsonl").read_text().splitlines():
-        stored.execute_command(*json.loads(command))
-    SteppedWorker(redis_url, "earlier").drain()
+    restore(stored, redis_url, 1)
 
     jobs = [read(api, job_id) for job_id in listed(api)]
     assert [job["name"] for job in jobs] == ["queued", "completed"]

@@ -76,7 +76,11 @@ def test_a_commit_whose_reply_is_lost_takes_effect_once(api, stepped, monkeypatc
     qureg, complete = create(api), stepped.store.complete
     stepped.drain()
     with monkeypatch.context() as patch:
-        patch.setattr(stepped.store, "complete", lambda *arguments: complete(*arguments) and complete(*arguments))
+        patch.setattr(
+            stepped.store,
+            "complete",
+            lambda *arguments, **settings: complete(*arguments, **settings) and complete(*arguments, **settings),
+        )
         assert run(api, stepped, job_on(qureg, gate("x", 0)))["qureg_version"] == 1
     assert probabilities(api, stepped, qureg) == [0, 1, 0, 0]
 

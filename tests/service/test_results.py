@@ -151,10 +151,11 @@ def test_a_value_that_json_cannot_hold_fails_the_job(value):
         writer.add("e", value)
 
 
-@pytest.mark.parametrize("width", [36, 100])
-def test_bitstrings_agree_with_plain_formatting(width):
+@pytest.mark.parametrize("count", [3, 20_000])
+@pytest.mark.parametrize("width", [1, 6, 10, 36, 63, 64, 100])
+def test_bitstrings_agree_with_plain_formatting(width, count):
     rng = np.random.default_rng(1)
-    shots = [int.from_bytes(rng.bytes(16)) % (1 << width) for _ in range(20_000)] + [1 << width - 1] * 1000 + [1] * 10
+    shots = [int.from_bytes(rng.bytes(16)) % (1 << width) for _ in range(count)] + [1 << width - 1] * 1000 + [1] * 10
     words = np.array([[shot >> low & (1 << 64) - 1 for low in range(0, width, 64)] for shot in shots], np.uint64)
     expected = [f"{shot:0{width}b}" for shot in shots]
 

@@ -3,7 +3,6 @@
 import json
 import signal
 import subprocess
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -24,6 +23,7 @@ from tests.service.support import (
     read,
     start_running,
     submit,
+    traced_peak_bytes,
     worker_process,
 )
 
@@ -124,12 +124,7 @@ def test_the_shots_behind_many_counts_are_not_all_held_at_once(api, stepped):
     stepped.step()  # Loading the simulator takes memory too.
     outputs = {f"c{extra}": {"type": "counts", "shots": shots + extra} for extra in range(100)}
     job_id = submit(api, {"circuit": certain, "outputs": outputs})
-    tracemalloc.start()
-    try:
-        stepped.step()
-        _, peak_bytes = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
+    peak_bytes = traced_peak_bytes(stepped.step)
 
     assert read(api, job_id)["results"]["c99"] == {"value": {"01": shots + 99}}
     assert peak_bytes < 20 * shots * 8

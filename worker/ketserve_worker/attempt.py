@@ -8,6 +8,9 @@ from contextlib import contextmanager
 from ketserve.errors import KetserveError
 from ketserve_store.workers import Claim
 
+_MOST_PROGRESS = 0.999
+"""Only a completed job shows 1."""
+
 
 class JobFailure(KetserveError):
     """Ends the job as failed, with this code and detail."""
@@ -41,6 +44,16 @@ class Attempt:
         self.deadline = self.started + claim.job.description.timeout_s
         self.lapsed_at = math.inf
         self._shutdown = shutdown
+        self._share_done = self._progress = 0.0
+
+    def note_progress(self, share: float) -> None:
+        """The simulator calls this very often, so anything more is left to whoever reads it."""
+        self._share_done = share
+
+    def read_progress(self) -> float:
+        """Never less than before, although the simulator's figure may fall."""
+        self._progress = max(self._progress, min(round(self._share_done, 6), _MOST_PROGRESS))
+        return self._progress
 
     @property
     def stop_due(self) -> float:

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 from ketserve.results import WorkerInfo
 from ketserve_store.errors import Unavailable
@@ -18,10 +19,18 @@ log = logging.getLogger(__name__)
 _TICK_S = 0.05
 _RENEW_EVERY_S = 2
 _OVERDUE_S = 120
+_PUBLISH_EVERY_S = 0.25
+"""Each write of progress waits for the disk, so a job shorter than this makes none."""
+
+
+class _Published(NamedTuple):
+    token: str
+    progress: float
+    at: float
 
 
 class Monitor:
-    """Renews the lease, notices a cancel, and ends the process if a job will not stop."""
+    """Renews the lease, publishes progress, notices a cancel, and ends the process if a job will not stop."""
 
     def __init__(self, store: WorkerStore, info: WorkerInfo, shutdown: Shutdown) -> None:
         self._store = store
@@ -31,6 +40,7 @@ class Monitor:
         self._closed = threading.Event()
         self._was_accepting = True
         self._next_renewal = 0.0
+        self._published: _Published | None = None
         self.was_replaced = False
 
     @contextmanager
@@ -60,8 +70,19 @@ class Monitor:
                 self._abort(attempt)
             with suppress(Unavailable):
                 self._renew_if_due()
-                if attempt and attempt.lapsed_at == math.inf and not self._store.holds(attempt.claim):
+                if attempt and attempt.lapsed_at == math.inf and not self._check_in(attempt):
                     attempt.lapsed_at = time.monotonic()
+
+    def _check_in(self, attempt: Attempt) -> bool:
+        """False if the claim has lapsed."""
+        claim, progress, last = attempt.claim, attempt.read_progress(), self._published
+        if not last or last.token != claim.token:
+            last = _Published(claim.token, 0, attempt.started)
+        if progress == last.progress or time.monotonic() < last.at + _PUBLISH_EVERY_S:
+            return self._store.holds(claim)
+        is_held = self._store.report_progress(claim, progress)
+        self._published = _Published(claim.token, progress, time.monotonic())
+        return is_held
 
     def _renew_if_due(self) -> None:
         accepting = not self._shutdown.is_requested()
@@ -78,5 +99,5 @@ class Monitor:
         if time.monotonic() > attempt.deadline:
             failure = attempt.timeout_failure()
             with suppress(Unavailable):
-                self._store.fail(attempt.claim, failure.code, failure.detail)
+                self._store.fail(attempt.claim, failure.code, failure.detail, attempt.read_progress())
         os._exit(os.EX_SOFTWARE)

@@ -6,6 +6,7 @@ import signal
 import socket
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -61,7 +62,7 @@ def run_worker(settings: WorkerSettings) -> None:
     runner = Runner(backend, info, store, settings.data_dir, monitor, shutdown)
     with monitor.running(), sweeping(settings.redis_url, settings.data_dir, _SWEEP_EVERY_S):
         runner.tend_quregs()
-        deliver_jobs(store, runner.run_job, runner.tend_quregs, shutdown.is_requested)
+        deliver_jobs(store, partial(runner.run_job, goes_on=True), runner.tend_quregs, shutdown.is_requested)
     if monitor.was_replaced:
         raise KetserveError("worker_replaced", f"A newer worker took the id {info.id}. Give each its own --worker-id.")
 

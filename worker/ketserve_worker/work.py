@@ -41,7 +41,7 @@ class Work:
 
     def perform(self) -> Outcome:
         job, quregs = self._claim.job, self._claim.quregs
-        needed = working_bytes(job.description.shape, on_qureg=bool(job.qureg))
+        needed = working_bytes(job.description.shape, job.description.num_states, on_qureg=bool(job.qureg))
         spare_bytes = self._residents.make_room(quregs.values(), needed)
         for qureg_id in quregs:
             self._residents[qureg_id].system.stop = self._attempt.raise_if_stopped
@@ -62,7 +62,16 @@ class Work:
         job = CheckedJob.from_bytes(self._claim.request)
         results, seed = ResultWriter(job), self._claim.job.description.seed
         stop, quregs = self._attempt.raise_if_stopped, self._warm(job.quregs_read)
-        run_stateless(self._backend, job, seed, results.add, stop=stop, quregs=quregs, spare_bytes=spare_bytes)
+        run_stateless(
+            self._backend,
+            job,
+            seed,
+            results.add,
+            stop=stop,
+            quregs=quregs,
+            spare_bytes=spare_bytes,
+            progress=self._attempt.note_progress,
+        )
         return Outcome(Effect(), results.blobs(self._claim.job_id))
 
     def _run_on(self, qureg: QuregRecord) -> Outcome:
@@ -71,7 +80,15 @@ class Work:
         needs_state = job.initial_state is None
         quregs = self._warm(self._claim.quregs if needs_state else job.quregs_read)
         results, seed, started = ResultWriter(job), self._claim.job.description.seed, time.monotonic()
-        run = run_on_qureg(resident.system, job, seed, results.add, quregs=quregs, before_write=resident.invalidate)
+        run = run_on_qureg(
+            resident.system,
+            job,
+            seed,
+            results.add,
+            quregs=quregs,
+            before_write=resident.invalidate,
+            progress=self._attempt.note_progress,
+        )
         replay_s, blobs = time.monotonic() - started, results.blobs(self._claim.job_id)
 
         effect = Effect(is_change=run.changes != [] or _may_change(job.circuit.steps), clbits=run.clbits)

@@ -1,32 +1,39 @@
--- Accepts jobs, tasks and quregs. Each answer is 'accepted' and a record, or a refusal.
+-- Accepts jobs, tasks and quregs. Each answer is 'accepted' and records, or a refusal.
 -- A task is a job that the service gives itself, so that a creation or a transfer takes its turn in the queue.
 
 -- A full Redis refuses RQ's pop, so a queue that filled it would never move again.
 local MOST_USED_AT_SUBMIT = 0.9
+-- What a queued job takes beside its request, which Redis already holds as an argument.
+local RECORD_BYTES = 2048
 
-local function has_room()
+local function has_room(new_jobs)
   local memory = redis.call('INFO', 'memory')
   local used, most = tonumber(memory:match('\nused_memory:(%d+)')), tonumber(memory:match('\nmaxmemory:(%d+)'))
-  return most == 0 or used < most * MOST_USED_AT_SUBMIT
+  return most == 0 or used + new_jobs * RECORD_BYTES < most * MOST_USED_AT_SUBMIT
 end
 
-local function accepted(record) return {'accepted', cjson.encode(record)} end
+-- The records come as one JSON list, in which false stands for one that has been removed.
+local function accepted(records) return {'accepted', cjson.encode(records)} end
 
 -- `kind` is 'job' or 'qureg'.
 local function find_repeat(kind, owner, idempotency, fingerprint)
-  local first_id = idempotency and redis.call('GET', idempotency_key(kind, owner, idempotency))
-  if not first_id then return false end
-  local first = (kind == 'job' and load_job or load_qureg)(first_id)
-  return first.fingerprint == fingerprint and accepted(first) or {'conflict', kind, first_id}
+  local ids = idempotency and redis.call('GET', idempotency_key(kind, owner, idempotency))
+  if not ids then return false end
+  local records = {}
+  for id in split(ids) do
+    local record = (kind == 'job' and load_job or load_qureg)(id)
+    if record and record.fingerprint ~= fingerprint then return {'conflict', kind, id} end
+    records[#records + 1] = record or false
+  end
+  return accepted(records)
 end
 
 local function add_job(fields, request, worker)
   local job = {id = fields.id}
+  fields.format, fields.created_at, fields.sequence = FORMAT, now(), redis.call('INCR', sequence_key(fields.owner))
   update(job, fields)
-  update(job, {format = FORMAT, created_at = now(), sequence = redis.call('INCR', sequence_key(job.owner))})
   redis.call('SET', request_key(job.id), request)
   redis.call('ZADD', index_key(job.owner, 'all'), job.sequence, job.id)
-  if job.idempotency then redis.call('SET', idempotency_key('job', job.owner, job.idempotency), job.id) end
   for _, qureg in ipairs(quregs_of(job)) do use_qureg(qureg) end
   hold_file(job.file)
   mark_queued(job)
@@ -34,34 +41,76 @@ local function add_job(fields, request, worker)
   return job
 end
 
--- Each pending job raises the version by one at most.
-local function can_reach(qureg, version)
+-- Each pending job raises the version by one at most, and so does each that is ahead in the same batch.
+local function can_reach(qureg, version, ahead)
   local missing = version - qureg.version
-  return missing >= 0 and missing <= tonumber(qureg.pending_jobs)
+  return missing >= 0 and missing <= qureg.pending_jobs + ahead
 end
 
-local function submit(fields_json, request)
-  local fields = cjson.decode(fields_json)
-  local sent_before = load_job(fields.id)  -- The connection may repeat a call whose reply was lost.
-  if sent_before then return accepted(sent_before) end
-  local repeated = find_repeat('job', fields.owner, fields.idempotency, fields.fingerprint)
-  if repeated then return repeated end
-
-  local qureg = fields.qureg and load_owned_qureg(fields.caller, fields.qureg)
-  if qureg and fields.if_version and not can_reach(qureg, fields.if_version) then
-    return {'version_conflict', version_conflict(fields.if_version, qureg)}
+-- Gives each job its worker and writes nothing. A refusal starts with the index of the job that it is about.
+local function place_jobs(jobs)
+  local workers, ahead, placed = known_workers(), {}, {}
+  for number, job in ipairs(jobs) do
+    local qureg, refusal = job.qureg and load_owned_qureg(job.caller, job.qureg), nil
+    if qureg and job.if_version and not can_reach(qureg, job.if_version, ahead[qureg.id] or 0) then
+      refusal = {'version_conflict', version_conflict(job.if_version, qureg)}
+    else
+      placed[number], refusal = place_job(job, workers)
+    end
+    if refusal then return nil, {number - 1, unpack(refusal)} end
+    if qureg then ahead[qureg.id] = (ahead[qureg.id] or 0) + 1 end
   end
-  if qureg and fields.task == 'download' and qureg.pending_jobs == '0' and qureg.saved_order == fields.order then
-    local task = add_job(fields, request, qureg.worker)
-    attach_base(task, qureg)
-    finish(task, 'completed', {})
-    return accepted(task)
-  end
+  return placed
+end
 
-  local worker, refusal = place_job(fields)
-  if not worker then return refusal end
-  if not has_room() then return {'full'} end
-  return accepted(add_job(fields, request, worker))
+-- A download needs no worker if the qureg's file is already what it asks for.
+local function download_at_once(fields)
+  local qureg = fields.task == 'download' and load_owned_qureg(fields.caller, fields.qureg)
+  if not qureg or qureg.pending_jobs ~= '0' or qureg.saved_order ~= fields.order then return false end
+  if fields.if_version and not can_reach(qureg, fields.if_version, 0) then return false end
+  local task = add_job(fields, '', qureg.worker)
+  attach_base(task, qureg)
+  finish(task, 'completed', {})
+  return accepted({task})
+end
+
+local function sent_before(jobs)
+  local records, is_known = {}, false
+  for number, job in ipairs(jobs) do
+    records[number] = load_job(job.id) or false
+    is_known = is_known or records[number]
+  end
+  return is_known and accepted(records)
+end
+
+local function hold_idempotency_key(jobs)
+  local first, ids = jobs[1], {}
+  for number, job in ipairs(jobs) do ids[number] = job.id end
+  redis.call('SET', idempotency_key('job', first.owner, first.idempotency), table.concat(ids, ' '))
+  if #jobs > 1 then redis.call('SET', batch_left_key(first.owner, first.idempotency), #jobs) end
+end
+
+-- Accepts all the jobs of one owner, or none. The other arguments are their requests.
+local function submit(jobs_json, max_pending_jobs)
+  local jobs = cjson.decode(jobs_json)
+  local first = jobs[1]
+  local settled = sent_before(jobs)  -- The connection may repeat a call whose reply was lost.
+    or find_repeat('job', first.owner, first.idempotency, first.fingerprint)
+    or download_at_once(first)
+  if settled then return settled end
+
+  local workers, refusal = place_jobs(jobs)
+  if not workers then return refusal end
+  local pending = redis.call('ZCARD', index_key(first.owner, 'queued'))
+    + redis.call('ZCARD', index_key(first.owner, 'running'))
+  if not first.task and pending + #jobs > tonumber(max_pending_jobs) then
+    return {'too_many_pending', pending, #jobs, tonumber(max_pending_jobs)}
+  end
+  if not has_room(#jobs) then return {'full'} end
+
+  if first.idempotency then hold_idempotency_key(jobs) end
+  for number, fields in ipairs(jobs) do jobs[number] = add_job(fields, ARGV[number + 2], workers[number]) end
+  return accepted(jobs)
 end
 
 -- A copy has no journal entry: its task gives it a base. The answer ends with the jobs that are ahead of that task.
@@ -73,7 +122,7 @@ local function create_qureg(fields_json, journal_entry, neighbours, task_json)
     if repeated then return repeated end
     local worker, refusal = place_qureg(fields, task.memory_bytes, neighbours)
     if not worker then return refusal end
-    if not has_room() then return {'full'} end
+    if not has_room(1) then return {'full'} end
 
     qureg = {id = fields.id}
     redis.call('SET', FOLDER, qureg.id, 'NX')
@@ -87,5 +136,5 @@ local function create_qureg(fields_json, journal_entry, neighbours, task_json)
     if journal_entry ~= '' then append_journal(qureg, journal_entry, 0) end
     add_job(task, '', worker)
   end
-  return {'accepted', cjson.encode(load_qureg(qureg.id)), pending_count(qureg.worker) - 1}
+  return {'accepted', cjson.encode({load_qureg(qureg.id)}), pending_count(qureg.worker) - 1}
 end

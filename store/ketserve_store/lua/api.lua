@@ -1,12 +1,29 @@
 -- What the API asks about jobs and workers. Each function is one method of JobStore.
 
--- The job, and the manifest and first piece of one blob: a small result takes one round trip.
-local function read(owner, id, blob)
-  local job = load_owned_job(owner, id)
-  if not job then return false end
-  if job.status ~= 'completed' then return {cjson.encode(job), false, false} end
-  local found = redis.call('HMGET', results_key(id), manifest_field(blob), piece_field(blob, 0))
-  return {cjson.encode(job), found[1], found[2]}
+-- Three values for each job: its record, and the manifest and first piece of one blob. A small result thus takes one
+-- round trip. Pieces are left out once they come to `room_bytes`.
+local function read(owner, ids, blob, room_bytes)
+  local found, room = {}, tonumber(room_bytes)
+  for id in split(ids) do
+    local job, manifest, piece = load_owned_job(owner, id), false, false
+    if job and job.status == 'completed' then
+      manifest = redis.call('HGET', results_key(id), manifest_field(blob))
+      piece = room > 0 and redis.call('HGET', results_key(id), piece_field(blob, 0))
+      room = room - #(piece or '')
+    end
+    for _, value in ipairs({job and cjson.encode(job) or false, manifest, piece}) do found[#found + 1] = value end
+  end
+  return found
+end
+
+-- How many of these jobs there are up to the last that has not ended.
+local function count_to_last_pending(ids)
+  local listed = {}
+  for id in split(ids) do listed[#listed + 1] = id end
+  for number = #listed, 1, -1 do
+    if is_pending({status = redis.call('HGET', job_key(listed[number]), 'status')}) then return number end
+  end
+  return 0
 end
 
 local function read_piece(id, blob, number)
@@ -33,7 +50,7 @@ local function list_workers()
   local found = {}
   for _, worker in ipairs(known_workers()) do
     if worker.is_accepting then
-      found[#found + 1] = {worker.info, pending_count(worker.id), worker.reserved_bytes, largest_need(worker)}
+      found[#found + 1] = {worker.info, worker.pending_jobs, worker.reserved_bytes, largest_need(worker)}
     end
   end
   return found
@@ -58,7 +75,7 @@ end
 -- A job that uses a qureg, or that no other worker fits, waits queued for its own worker to come back.
 local function rescue_jobs()
   local workers, moved = known_workers(), 0
-  local anywhere_to_go = choose_worker(workers, 0)
+  local anywhere_to_go = choose_worker(known_workers(), 0)
   local function choose(job) return not job.quregs and choose_worker(workers, job.memory_bytes) end
   for _, worker in ipairs(workers) do
     if worker.is_silent then

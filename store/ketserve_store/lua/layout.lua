@@ -22,7 +22,10 @@ local function qureg_index_key(owner) return 'ketserve:qureg_index:' .. owner en
 local function residents_key(worker) return 'ketserve:residents:' .. worker end  -- set: a worker's quregs
 
 local IDEMPOTENCY = {job = 'ketserve:idempotency:', qureg = 'ketserve:qureg_idempotency:'}
+-- string: the ids of what one request made, with spaces between them
 local function idempotency_key(kind, owner, digest) return IDEMPOTENCY[kind] .. owner .. ':' .. digest end
+-- counter: a batch's jobs that have not been removed
+local function batch_left_key(owner, digest) return 'ketserve:batch_left:' .. owner .. ':' .. digest end
 
 -- RQ's own layout. An id stays in the intermediate list from the pop until its job ends.
 local function queue_key(worker) return 'rq:queue:' .. worker end
@@ -70,14 +73,24 @@ local function load_page(index, load, before, count)
   return page
 end
 
+local function split(ids) return ids:gmatch('%S+') end
+
 local function is_pending(job) return job.status == 'queued' or job.status == 'running' end
 
 -- Changes a record both in Redis and in the table that was loaded from it. A field set to false is removed.
 local function write(key, record, fields)
+  local kept, removed = {}, {}
   for name, value in pairs(fields) do
+    if value then
+      kept[#kept + 1] = name
+      kept[#kept + 1] = value
+    elseif record[name] then
+      removed[#removed + 1] = name
+    end
     record[name] = value or nil
-    if value then redis.call('HSET', key, name, value) else redis.call('HDEL', key, name) end
   end
+  if #kept > 0 then redis.call('HSET', key, unpack(kept)) end
+  if #removed > 0 then redis.call('HDEL', key, unpack(removed)) end
 end
 
 local function update(job, fields) write(job_key(job.id), job, fields) end

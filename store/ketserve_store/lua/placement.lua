@@ -6,6 +6,7 @@ local function load_worker(id)
   worker.id, worker.memory_bytes = id, tonumber(worker.memory_bytes)
   worker.reserved_bytes = tonumber(redis.call('HGET', RESERVED, id) or 0)
   worker.room_bytes = worker.memory_bytes - worker.reserved_bytes
+  worker.pending_jobs = pending_count(id)
   worker.is_silent, worker.is_accepting = not lease, lease == 'accepting'
   return worker
 end
@@ -26,16 +27,17 @@ local function largest_need(worker)
   return tonumber(redis.call('ZRANGE', needs_key(worker.id), -1, -1, 'WITHSCORES')[2] or 0)
 end
 
--- The least busy worker that fits. A GPU wins a tie.
+-- The least busy worker that fits, which is counted as one job busier from then on. A GPU wins a tie.
 local function choose_worker(workers, memory_bytes)
   local best, least_load = nil, math.huge
   for _, worker in ipairs(workers) do
     if worker.is_accepting and worker.room_bytes >= tonumber(memory_bytes) then
-      local load = pending_count(worker.id) + (worker.device == 'cuda' and 0 or 0.5)
-      if load < least_load then best, least_load = worker.id, load end
+      local load = worker.pending_jobs + (worker.device == 'cuda' and 0 or 0.5)
+      if load < least_load then best, least_load = worker, load end
     end
   end
-  return best
+  if best then best.pending_jobs = best.pending_jobs + 1 end
+  return best and best.id
 end
 
 -- Why none of these workers takes something that needs `needed` bytes of an empty one.
@@ -54,7 +56,7 @@ local function explain_refusal(workers, needed, free_bytes)
 end
 
 -- The worker that the caller's quregs share, and their bytes.
-local function find_home(caller, ids)
+local function find_home(caller, ids, workers)
   local first, bytes = nil, 0
   for id in ids do
     local qureg = load_owned_qureg(caller, id)
@@ -62,24 +64,26 @@ local function find_home(caller, ids)
     first, bytes = first or qureg, bytes + qureg.memory_bytes
     if qureg.worker ~= first.worker then return nil, {'apart', first.id, first.worker, id, qureg.worker} end
   end
-  return load_worker(first.worker), bytes
+  for _, worker in ipairs(workers) do
+    if worker.id == first.worker then return worker, bytes end
+  end
 end
 
-local function place_beside_quregs(job, needed)
-  local worker, found = find_home(job.caller, qureg_ids(job))
+local function place_beside_quregs(job, needed, workers)
+  local worker, found = find_home(job.caller, qureg_ids(job), workers)
   if not worker then return nil, found end
   -- A job can wait for a worker that is away, but a transfer would keep its request open.
   if job.task and worker.is_silent then return nil, {'worker_away', worker.id} end
   if needed + found > worker.memory_bytes then return nil, {'too_large_beside', worker.memory_bytes, found} end
   -- The workspace of a job on a qureg was counted when the qureg was placed.
   if not job.qureg and needed > worker.room_bytes then return nil, {'no_room', math.max(0, worker.room_bytes)} end
+  worker.pending_jobs = worker.pending_jobs + 1
   return worker.id
 end
 
-local function place_job(job)
+local function place_job(job, workers)
   local needed = tonumber(job.memory_bytes)
-  if job.quregs then return place_beside_quregs(job, needed) end
-  local workers = known_workers()
+  if job.quregs then return place_beside_quregs(job, needed, workers) end
   local chosen = choose_worker(workers, needed)
   if chosen then return chosen end
   return nil, explain_refusal(workers, needed, function(worker) return worker.room_bytes end)
@@ -89,7 +93,7 @@ end
 local function place_qureg(qureg, workspace_bytes, neighbours)
   local workers, needed = known_workers(), qureg.memory_bytes + workspace_bytes
   if neighbours ~= '' then
-    local worker, found = find_home(qureg.owner, neighbours:gmatch('%S+'))
+    local worker, found = find_home(qureg.owner, split(neighbours), workers)
     if not worker then return nil, found end
     if not worker.is_accepting then return nil, {'worker_away', worker.id} end
     if needed + found > worker.memory_bytes then return nil, {'too_large_beside', worker.memory_bytes, found} end

@@ -57,7 +57,7 @@ local function unreserve(qureg)
 end
 
 -- The one that the job runs on, if any, comes first.
-local function qureg_ids(job) return (job.quregs or ''):gmatch('%S+') end
+local function qureg_ids(job) return split(job.quregs or '') end
 
 local function quregs_of(job)
   local quregs = {}

@@ -4,7 +4,7 @@ local MAX_CRASHES = 2
 
 -- Leaving 'running' always drops the claim token, which is what tells the worker to stop.
 local function mark_queued(job)
-  update(job, {token = false, incarnation = false, started_at = false, backend = false})
+  update(job, {token = false, incarnation = false, started_at = false, backend = false, progress = false})
   set_status(job, 'queued')
   redis.call('UNLINK', results_key(job.id))
   redis.call('ZADD', DUE, now(job.max_queue_s), job.id)
@@ -33,10 +33,16 @@ local function record_crash(job)
     " times that this job ran. The workers' logs may say why.")
 end
 
+-- A batch keeps its key until its last job goes, or a repeat would run the others again.
+local function release_idempotency_key(job)
+  local left = batch_left_key(job.owner, job.idempotency)
+  if redis.call('DECR', left) <= 0 then redis.call('DEL', left, idempotency_key('job', job.owner, job.idempotency)) end
+end
+
 local function remove(job)
   if is_pending(job) then finish(job, 'cancelled', {}) end
   release_file(job.file)
-  if job.idempotency then redis.call('DEL', idempotency_key('job', job.owner, job.idempotency)) end
+  if job.idempotency then release_idempotency_key(job) end
   redis.call('ZREM', index_key(job.owner, 'all'), job.id)
   redis.call('ZREM', index_key(job.owner, job.status), job.id)
   redis.call('ZREM', DUE, job.id)

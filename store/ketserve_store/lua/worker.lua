@@ -71,13 +71,28 @@ local function claim(worker, incarnation, id, token, device)
     return false
   end
   set_status(job, 'running')
-  update(job, {token = token, incarnation = incarnation, started_at = now(), backend = device})
+  update(job, {token = token, incarnation = incarnation, started_at = now(), backend = device, progress = false})
   redis.call('ZREM', DUE, id)
   return {cjson.encode(job), redis.call('GET', request_key(id)), encode_each(quregs), departures(worker)}
 end
 
+-- Does RQ's pop as well, so that a busy worker waits for the disk once a job. Like that pop, it stops as Redis fills.
+local function claim_next(worker, incarnation, token, device)
+  if is_replaced(worker, incarnation) or redis.call('LLEN', queue_key(worker)) == 0 or not has_room(0) then
+    return false
+  end
+  local id = redis.call('LMOVE', queue_key(worker), intermediate_key(worker), 'LEFT', 'RIGHT')
+  return claim(worker, incarnation, id, token, device)
+end
+
 local function holds(id, token)
   return redis.call('HGET', job_key(id), 'token') == token
+end
+
+local function report_progress(id, token, progress)
+  if not holds(id, token) then return false end
+  redis.call('HSET', job_key(id), 'progress', progress)
+  return true
 end
 
 local function stage_piece(id, token, blob, number, piece)
@@ -95,9 +110,9 @@ local function apply_effect(job, qureg, effect, journal_entry)
   if job.task == 'download' then attach_base(job, qureg) end
 end
 
--- Returns the job's qureg as it now stands, in a list that is empty if there is none.
+-- Returns the job's qureg as it now stands, if any, and the claim on the worker's next job, if `next_token` asks for it.
 -- The other arguments come in threes: a blob's name, its manifest, and its only piece unless it was staged.
-local function complete(id, token, run_s, version, effect, journal_entry)
+local function complete(id, token, run_s, version, effect, journal_entry, next_token)
   if not holds(id, token) then return false end
   local job = load_job(id)
   if job.qureg then
@@ -108,17 +123,19 @@ local function complete(id, token, run_s, version, effect, journal_entry)
     end
     apply_effect(job, qureg, cjson.decode(effect), journal_entry)
   end
-  for i = 7, #ARGV, 3 do
+  for i = 8, #ARGV, 3 do
     local blob, manifest, piece = unpack(ARGV, i, i + 2)
-    redis.call('HSET', results_key(id), manifest_field(blob), manifest)
-    if piece ~= '' then stage_piece(id, token, blob, 0, piece) end
+    write(results_key(id), {}, {[manifest_field(blob)] = manifest, [piece_field(blob, 0)] = piece ~= '' and piece})
   end
+  local incarnation = job.incarnation
   finish(job, 'completed', {run_s = run_s})
-  return encode_each({job.qureg and load_qureg(job.qureg)})
+  local qureg = job.qureg and load_qureg(job.qureg)
+  local next_claim = next_token ~= '' and claim_next(job.worker, incarnation, next_token, job.backend)
+  return {qureg and cjson.encode(qureg) or false, next_claim}
 end
 
-local function report_failure(id, token, code, detail)
-  if holds(id, token) then fail(load_job(id), code, detail) end
+local function report_failure(id, token, code, detail, progress)
+  if report_progress(id, token, progress) then fail(load_job(id), code, detail) end
 end
 
 local function hand_back(id, token)
