@@ -16,8 +16,8 @@ class Posting(NamedTuple):
     body: bytes
     media_type: str
     query: dict[str, int]
-    outputs: Mapping[str, Any] = {}
-    """Those that the job asks for, if it has any of its own."""
+    request: Mapping[str, Any] = {}
+    """The body as parsed, if it is JSON."""
 
 
 def read_job_file(content: bytes, shots: int | None, seed: int | None) -> Posting:
@@ -43,7 +43,7 @@ def _post_job(job: dict[str, Any], shots: int | None, seed: int | None) -> Posti
         job["seed"] = seed
     if shots is not None:
         _set_shots(job.setdefault("outputs", {"counts": {"type": "counts"}}), shots)
-    return Posting(json.dumps(job, separators=(",", ":")).encode(), "application/json", {}, job.get("outputs", {}))
+    return Posting(json.dumps(job, separators=(",", ":")).encode(), "application/json", {}, job)
 
 
 def _set_shots(outputs: Any, shots: int) -> None:

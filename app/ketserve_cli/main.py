@@ -149,6 +149,6 @@ def run(
     if as_json:
         click.echo(answer)
     elif job.status == "completed":
-        click.echo(describe_job(job, posting.outputs))
+        click.echo(describe_job(job, posting.request))
     if job.status != "completed":
         raise click.ClickException(job.error.detail if job.error else "The job was cancelled.")

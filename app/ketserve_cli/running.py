@@ -1,6 +1,7 @@
 """The calls that `run` makes, to a running service or to one of its own."""
 
 import secrets
+import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -34,23 +35,36 @@ class Connection:
         """The finished job's JSON. An interrupt cancels the job."""
         headers = {"Content-Type": posting.media_type}
         accepted = _checked(self._http.post("/v1/jobs", content=posting.body, headers=headers, params=posting.query))
-        path = f"/v1/jobs/{JobSummary.model_validate_json(accepted.content).id}"
+        job = JobSummary.model_validate_json(accepted.content)
+        path = f"/v1/jobs/{job.id}"
+        for warning in job.warnings:  # Before the wait, while there is still time to interrupt it.
+            click.echo(f"Warning: {warning}", err=True)
         try:
             while True:
                 answer = _checked(self._http.get(path, params={"wait": _WAIT_S})).content
-                if JobSummary.model_validate_json(answer).is_finished:
+                if (job := JobSummary.model_validate_json(answer)).is_finished:
                     return answer
+                _show_status(f"{job.status} {job.progress:.1%}")
                 self._between_waits()
         except KeyboardInterrupt:
             with suppress(httpx.HTTPError):
                 self._http.post(f"{path}/cancel")
             raise
+        finally:
+            _show_status("")
 
     def save_arrays(self, job: Job, directory: Path) -> None:
         for name, result in (job.results or {}).items():
-            if result.url:
-                # The name comes from the service, so it does not get to choose a directory.
-                _save(directory / Path(f"{name}.npy").name, _checked(self._http.get(result.url)).content)
+            for url, folder in ((result.url, directory), (result.stderr_url, directory / "stderr")):
+                if url:
+                    # The name comes from the service, so it does not get to choose a directory.
+                    _save(folder / Path(f"{name}.npy").name, _checked(self._http.get(url)).content)
+
+
+def _show_status(text: str) -> None:
+    """On one line that the next call overwrites, and only for a person at a terminal."""
+    if sys.stderr.isatty():
+        click.echo(f"\r\x1b[K{text}", err=True, nl=False)
 
 
 def _save(path: Path, content: bytes) -> None:

@@ -1,6 +1,7 @@
 """`ketserve run`, and the command line as a whole."""
 
 import json
+import re
 import signal
 import socket
 import subprocess
@@ -22,7 +23,9 @@ from tests.service.support import (
     gate_on_each,
     ketserve_command,
     long_job,
+    on_z,
     read_manual,
+    rotation_job,
 )
 
 
@@ -125,6 +128,40 @@ def test_records_are_shown_one_by_one(run):
     assert "z\n  record 0: -1\n  record 1: 1\n" in shown and "pair\n  record 0: -1+0j\n" in shown
     assert "p\n  record 0:\n    [0]  0.000000\n    [1]  1.000000  #" in shown
     assert "  record 1: 0  1,024  #" in shown and shown.endswith("none\n  never recorded\n")
+
+
+def test_a_sweep_is_shown_point_by_point(run):
+    both = {"type": "expectation", "observables": [[{"pauli": "Z0"}], [{"pauli": ""}]]}
+    outputs = {"z": on_z(), "both": both, "slope": on_z("gradient"), "counts": {"type": "counts"}}
+    shown = run(rotation_job(sweep={"t": [0, np.pi, *range(38)]}, outputs=outputs), "--shots", 5).stdout
+
+    assert "z\n  t=0: 1\n  t=3.14159: -1\n" in shown and "  and 8 more" in shown
+    assert "  t=3.14159, observable 0: -1\n  t=3.14159, observable 1: 1\n" in shown and "  and 48 more" in shown
+    assert "  t=1: t  -0.841471  #" in shown and "counts\n  t=0: 0  5  #" in shown
+
+
+def test_a_grid_with_records_and_a_gradient_are_shown(run):
+    turns = [{"op": "ry", "qubits": [0], "params": [name]} for name in "ab"]
+    circuit = {"num_qubits": 1, "ops": [op for turn in turns for op in (turn, {"op": "record", "outputs": ["z"]})]}
+    shown = run({"circuit": circuit, "sweep": [{"a": [0, 1]}, {"b": [np.pi]}], "outputs": {"z": on_z()}}).stdout
+    assert "z\n  a=0, b=3.14159, record 0: 1\n  a=0, b=3.14159, record 1: -1\n  a=1, b=3.14159, record 0: 0.54" in shown
+
+    job = {"circuit": circuit | {"ops": turns}, "parameters": {"a": 1, "b": 0}, "outputs": {"g": on_z("gradient")}}
+    assert f"g\n  a  -0.841471  {'#' * 40}\n  b  -0.841471  #" in run(job).stdout
+
+
+def test_estimates_and_warnings_are_shown(run, tmp_path):
+    noise = [{"after": [op], "op": "bit_flip", "params": [0.25]} for op in ("x", "y")]
+    outputs = {"z": on_z(), "p": {"type": "probabilities"}, "rho": {"type": "density_matrix"}}
+    job = {"circuit": gate_on_each("x", [0], 1), "noise": noise, "method": "statevector", "trajectories": 400}
+    ended = run(job | {"outputs": outputs}, "--save-dir", tmp_path)
+
+    assert ended.stderr.startswith("Warning: noise[1]") and "Estimated from 400 trajectories" in ended.stdout
+    assert re.search(r"\nz\n  -0\.\d+ ± 0\.0\d+\n", ended.stdout)
+    assert (
+        f"  [1]  {np.load(tmp_path / 'p.npy')[1]:.6f} ± {np.load(tmp_path / 'stderr/p.npy')[1]:.6f}  #" in ended.stdout
+    )
+    assert re.search(r"\[1, 1\]  0\.\d+\+0\.000000j ± 0\.0", ended.stdout)
 
 
 def test_a_job_on_a_qureg_shows_what_it_measured(run, service):
