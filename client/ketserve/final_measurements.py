@@ -12,7 +12,7 @@ _EVERY_QUBIT = -1
 def mark_final(steps: Sequence[Step]) -> list[Step]:
     """Sets `is_final` on measurements. A loop whose last turns differ from the others in this is split.
 
-    The noise that rules put after a final measurement is left out: it would only make the measurement mid-circuit.
+    Noise that rules put after a measurement is left out where it would do nothing but make that one mid-circuit.
     """
     return _Future().mark(steps, is_guarded=False)
 
@@ -22,6 +22,8 @@ class _Future:
 
     def __init__(self) -> None:
         self._touched_mask = 0
+        self._spared_mask = 0
+        """Qubits whose final measurement lost its noise. It reads what earlier noise does."""
         self._clbits_read: set[int] = set()
         self._conditions: set[Condition] = set()
         self._finals_found = 0
@@ -32,13 +34,15 @@ class _Future:
         for step in reversed(steps):
             when = step.when
             if isinstance(step, Span):
-                if step.follows_measure:
-                    trailing_noise = step._replace(follows_measure=False)
+                if step.follows_measure and not step.touched_mask & self._spared_mask:
+                    trailing_noise = step
                     continue
                 self._touched_mask |= step.touched_mask
             elif isinstance(step, Measure):
                 step = self._measure(step, is_guarded or when is not None)
-                if trailing_noise and not step.is_final:
+                if trailing_noise and step.is_final:
+                    self._spared_mask |= trailing_noise.touched_mask
+                elif trailing_noise:
                     marked.append(trailing_noise)
                 trailing_noise = None
             elif isinstance(step, Repeat):
@@ -79,5 +83,5 @@ class _Future:
             remaining -= times
         return parts[0]._replace(when=step.when) if len(parts) == 1 else Repeat(1, parts[::-1], step.when)
 
-    def _extent(self) -> tuple[int, int]:
-        return self._touched_mask, len(self._clbits_read)
+    def _extent(self) -> tuple[int, int, int]:
+        return self._touched_mask, self._spared_mask, len(self._clbits_read)

@@ -28,6 +28,8 @@ class _Part(NamedTuple):
 
 def check_formulas(points: Points, members: Sequence[Formula], wrt: Collection[str], budget: Budget) -> None:
     """`members` are the sources of the points' formulas, and `wrt` the names by which a derivative is wanted."""
+    if not members:
+        return
     splits = list(_splits(points, members))
     with at("sweep" if points.axes else "parameters"):
         for form, _, count in splits:

@@ -42,8 +42,8 @@ class Formula:
 
     def restrict(self, allowed: Range, place: str) -> None:
         if not any(allowed.low <= known.low and known.high <= allowed.high for known, _ in self.ranges):
-            looser = [entry for entry in self.ranges if entry[0].low > allowed.low or entry[0].high < allowed.high]
-            self.ranges = (*looser, (allowed, place))
+            others = [entry for entry in self.ranges if entry[0].low > allowed.low or entry[0].high < allowed.high]
+            self.ranges = (*others, (allowed, place))
 
 
 class Params(NamedTuple):
@@ -74,17 +74,23 @@ class FinishedTable(NamedTuple):
     """Each formula's place among the varying and then the fixed ones. A last entry takes -1 to itself."""
 
 
+_EMPTY = FinishedTable({}, Formulas([], []), Formulas([], []), np.array([-1]))
+
+
 class FormulaTable:
     def __init__(self, varying_names: Collection[str], limits: Limits) -> None:
         """A name varies if it is swept, or if a gradient is taken by it."""
         self._varying_names = varying_names
         self._limits = limits
         self._by_text: dict[str, float | Formula] = {}
+        self._by_texts: dict[tuple[float | str, ...], Params] = {}
         self._by_terms: dict[tuple[object, ...], Formula] = {}
         self._names: dict[str, str] = {}
 
     def read(self, written: Sequence[float | str], holder: str, op_index: int | None = None) -> Params:
         """The parameters are those of `holder`, or of the op with this index in its ops."""
+        if known := self._by_texts.get(key := tuple(written)):
+            return known
         values, formulas = [], None
         for index, param in enumerate(written):
             entry = self._by_text.get(param) if isinstance(param, str) else param
@@ -95,7 +101,11 @@ class FormulaTable:
                 formulas = formulas or list[Formula | None]([None] * len(written))
                 formulas[index], entry = entry, STAND_IN
             values.append(entry)
-        return Params(values, formulas)
+        params = Params(values, formulas)
+        # Numbers seldom recur, and texts often do.
+        if float not in map(type, written):
+            self._by_texts[key] = params
+        return params
 
     def restrict(self, params: Params, allowed: Range, op_place: str) -> None:
         pairs = list(zip(params.values, params.formulas or (), strict=True))
@@ -111,6 +121,8 @@ class FormulaTable:
             self._formula(total, text, f"{op_place}.params").restrict(summed, f"{op_place}.params")
 
     def finish(self) -> FinishedTable:
+        if not self._names:
+            return _EMPTY
         columns = {name: column for column, name in enumerate(self._names)}
         varying, fixed = (
             _by_form([formula for formula in self._by_terms.values() if formula.varies == varies], columns)

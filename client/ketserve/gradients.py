@@ -1,7 +1,7 @@
 """Checks what a gradient is taken by, and that the circuit lets it be exact."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from ketserve import schema
 from ketserve.circuit import Circuit
@@ -25,14 +25,13 @@ def differentiated_names(requests: Mapping[str, schema.OutputRequest], given: Se
     return names
 
 
-def read_wrt(request: schema.GradientRequest, given: tuple[str, ...]) -> tuple[str, ...]:
+def read_wrt(request: schema.GradientRequest, given: Collection[str]) -> tuple[str, ...]:
     if "wrt" not in request:
         if not given:
             raise Problem("a gradient needs parameters. Use names in the ops' params, and give them in parameters.")
-        return given
-    known = set(given)
+        return tuple(given)
     for index, name in enumerate(request["wrt"]):
-        if name not in known:
+        if name not in given:
             finding = f"no parameter is named {show(name)}.{suggestion(name, given)}"
             raise Problem(f"{finding} Give it in parameters or in sweep.", f"wrt[{index}]")
     name, count = Counter(request["wrt"]).most_common(1)[0]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ketserve.channels import MAX_KRAUS_QUBITS
 from ketserve.circuit import CircuitBuilder
 from ketserve.context import Context
 from ketserve.formula_table import FormulaTable, Params
@@ -199,6 +200,9 @@ def _read_rule(request: NoiseRuleRequest, place: str, table: FormulaTable, conte
     channel: OpRequest = {"op": op.name, "qubits": [0, 1]}
     if "matrices" in request:
         width = max(1, (len(request["matrices"][0]) - 1).bit_length())
+        if width > MAX_KRAUS_QUBITS:
+            finding = f"a matrix here acts on at most {MAX_KRAUS_QUBITS} qubits, but the first has rows for {width}"
+            raise Problem(f"{finding}. Use smaller ones.", "matrices")
         channel |= {"matrices": request["matrices"], "qubits": list(range(width))}
     check_field_names(op, channel)
     details = op.read_fields(Use(channel, params.values, MAX_QUBITS, context))

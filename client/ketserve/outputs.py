@@ -76,7 +76,7 @@ class _OutputReader:
         self.num_qubits = context.state_qubits(circuit.num_qubits)
         self._circuit = circuit
         self._num_clbits = circuit.num_clbits
-        self._parameters = parameters
+        self._parameters = dict.fromkeys(parameters)
         self._has_gradient = False
         self._measures = measures
         self._context = context

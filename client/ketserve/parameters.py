@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ketserve.expressions import check_parameter_name
-from ketserve.points import Points
+from ketserve.points import NO_PARAMETERS, Points
 from ketserve.problems import Budget, Problem, at, plural, show
 from ketserve.schema import JobRequest
 from ketserve.values import Reals
@@ -18,6 +18,8 @@ MAX_AXES = 24
 def read_points(request: JobRequest, budget: Budget) -> Points:
     """The points, with every parameter that is given and as yet no formulas."""
     fixed, sweep = request.get("parameters", {}), request.get("sweep", [])
+    if not fixed and "sweep" not in request:
+        return NO_PARAMETERS
     axes = {"sweep": sweep} if isinstance(sweep, dict) else {f"sweep[{at}]": axis for at, axis in enumerate(sweep)}
     if len(axes) > MAX_AXES:
         message = f"{len(axes):,} axes, but the limit is {MAX_AXES}. Put lists that advance together in one object."

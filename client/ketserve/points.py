@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
@@ -16,11 +16,11 @@ from ketserve.values import Integers, Reals
 class Points:
     """Points are numbered row by row, with the first axis outermost. A job without a sweep has one."""
 
-    names: tuple[str, ...] = ()
+    names: tuple[str, ...]
     """The parameters of each axis in turn, and then the fixed ones."""
-    axes: tuple[Reals, ...] = ()
+    axes: tuple[Reals, ...]
     """Each has a row for every step along it, and a column for each of its parameters."""
-    fixed: Reals = field(default_factory=lambda: np.empty(0))
+    fixed: Reals
     forms: tuple[Form, ...] = ()
     """Formulas are numbered through these in turn."""
 
@@ -97,9 +97,12 @@ class Points:
         return Points(
             tuple(map(self.names.__getitem__, used.tolist())),
             tuple(
-                axis if len(columns) == axis.shape[1] else axis.take(columns, axis=1)
+                axis[:, : len(columns)] if len(columns) in (0, axis.shape[1]) else axis.take(columns, axis=1)
                 for axis, columns in zip(self.axes, swept, strict=True)
             ),
             self.fixed[fixed],
             tuple(form._replace(variables=used.searchsorted(form.variables)) for form in forms),
         )
+
+
+NO_PARAMETERS = Points((), (), np.empty(0))

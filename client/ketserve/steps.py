@@ -20,7 +20,7 @@ class Span(NamedTuple):
     left_only: bool = False
     when: Condition | None = None
     follows_measure: bool = False
-    """Marks what noise rules add after the measurement before it, until it is known whether that is final."""
+    """Marks what noise rules add after the measurement before it. Only the search for final ones reads this."""
 
 
 class Repeat(NamedTuple):

@@ -22,9 +22,8 @@ from tests.random_circuits import random_ops, random_state
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 quick = settings(max_examples=200, derandomize=True, database=None, deadline=None)
 
-REQUEST, DYNAMIC_REQUEST = (
-    (Path(__file__).parent / "fixtures" / name).read_bytes() for name in ("request.json", "dynamic_request.json")
-)
+REQUESTS = {path.stem: path.read_bytes() for path in sorted(Path(__file__).parent.glob("fixtures/*request.json"))}
+REQUEST = REQUESTS["request"]
 QSIM_WORDS = re.findall(r"\S+|\n", "3\n0 h 0\n1 c 0 fs 1 2 0.5 -1e-3\n2 m 1 0\n3 p 1 # note")
 PROGRAM = (
     f"{HEADER}gate g(a,b) p,r {{ rx(-a^2/b) p; cx p,r; }} opaque o p; qreg q[2]; qreg w[2]; creg c[2];"
@@ -49,7 +48,7 @@ def assert_refused_or_runnable(read, body):
     except QuregsNeeded as needed:
         assert QUREGS.keys().isdisjoint(needed.ids)
     else:
-        for step in CheckedJob.from_bytes(job.to_bytes()).program().instructions:
+        for step in CheckedJob.from_bytes(job.to_bytes()).program(job.points.count - 1).instructions:
             if isinstance(step, Apply):
                 assert np.isfinite(step.operators.data).all()
                 assert set(step.operators.targets.tolist()) <= set(range(job.num_qubits))
@@ -63,7 +62,7 @@ def slots(value):
             yield from slots(value[key])
 
 
-@pytest.mark.parametrize("body", [REQUEST, DYNAMIC_REQUEST], ids=["plain", "dynamic"])
+@pytest.mark.parametrize("body", REQUESTS.values(), ids=REQUESTS)
 @quick
 @given(st.data())
 def test_a_request_with_one_part_changed(body, data):
@@ -98,10 +97,11 @@ def test_a_program_with_damaged_tokens(start, length, inserted):
 
 
 @quick
-@given(st.lists(st.sampled_from([*"+-*/()0 2.e", "**", "pi", "ln(", "exp(", "1e308"]) | st.text(max_size=1)))
+@given(st.lists(st.sampled_from([*"+-*/()0 2.e", "**", "pi", "ln(", "exp(", "1e308", *"a[]"]) | st.text(max_size=1)))
 def test_any_expression(parts):
     op = {"op": "rx", "qubits": [0], "params": ["".join(parts)]}
-    assert_refused_or_runnable(read_job, json.dumps({"circuit": {"num_qubits": 1, "ops": [op]}}).encode())
+    request = {"circuit": {"num_qubits": 1, "ops": [op]}, "sweep": {"a": [1, 0]}}
+    assert_refused_or_runnable(read_job, json.dumps(request).encode())
 
 
 @quick

@@ -112,3 +112,71 @@ def test_a_method_that_is_asked_for_is_used():
 def test_what_the_state_cannot_do_is_refused(refused, place, text):
     detail = refusal(refused).detail
     assert detail.startswith(f"{place}: ") and text in detail
+
+
+FIDELITY = {"type": "fidelity", "qureg": "vector"}
+
+
+@pytest.mark.parametrize(
+    ("num_qubits", "ops", "output", "fields", "method", "reason"),
+    [
+        (2, [flips(1)], EXACT, {"method": VECTOR}, VECTOR, None),
+        (2, [RESET], FIDELITY, {"method": VECTOR}, VECTOR, None),
+        (2, [COLLAPSE, flips(1)], EXACT, {"method": VECTOR}, VECTOR, None),
+        (2, [MEASURE], EXACT, {"method": VECTOR}, VECTOR, "no noise"),
+        (2, [MEASURE], EXACT, {"trajectories": 1}, VECTOR, "no noise"),
+        (20, [flips(99)], SHOTS, {}, VECTOR, "own run"),
+        (15, [flips(99)], EXACT, {"method": MATRIX}, MATRIX, "density matrix"),
+        (15, [flips(99), LEFT], EXACT, {}, MATRIX, "density matrix"),
+        (10, [flips(99)], EXACT, {"trajectories": 2}, MATRIX, "so few qubits"),
+        (10, [times(3, MEASURE), flips(99)], EXACT, {}, MATRIX, "so few qubits"),
+        (10, [times(4, MEASURE), flips(99)], EXACT, {}, VECTOR, None),
+        (11, [flips(99)], EXACT, {"trajectories": 2047}, VECTOR, None),
+        (11, [flips(99)], EXACT, {"trajectories": 2048}, MATRIX, "so few qubits"),
+        (14, [flips(99)], EXACT, {"trajectories": 10**6}, VECTOR, None),
+        (2, [flips(99)], EXACT, {"initial_state": {"type": "debug"}}, VECTOR, None),
+        (2, [flips(99)], FIDELITY | {"qureg": "matrix"}, {}, VECTOR, None),
+        (25, [flips(8), RESET], EXACT, {}, VECTOR, "so few branches"),
+        (25, [flips(9), RESET], EXACT, {}, VECTOR, None),
+        (15, [flips(11)], EXACT, {"trajectories": 10**6}, VECTOR, None),
+        (12, [flips(99)], PURITY, {}, MATRIX, "purity cannot be estimated"),
+        (12, [flips(99), COLLAPSE], EXACT, {}, MATRIX, "after a random step cannot be estimated"),
+    ],
+)
+def test_trajectories_are_used_or_the_job_says_why_not(num_qubits, ops, output, fields, method, reason):
+    job = ops_job(num_qubits, ops, outputs={"o": output}, **{"trajectories": 1000} | fields)
+    assert job.shape.kind == method
+    if reason:
+        assert job.trajectories is None and reason in job.warnings[0]
+    else:
+        assert (job.trajectories, job.warnings) == (fields.get("trajectories", 1000), ())
+
+
+@pytest.mark.parametrize(
+    ("ops", "output", "fields", "place", "text"),
+    [
+        *(
+            ([], {"type": name}, {}, "outputs.o", f"{name} cannot be estimated")
+            for name in ("purity", "most_likely", "amplitudes")
+        ),
+        ([], FIDELITY | {"type": "inner_product"}, {}, "outputs.o", "inner_product cannot"),
+        ([], FIDELITY | {"type": "distance", "norm": "max"}, {}, "outputs.o", ": distance cannot"),
+        ([COLLAPSE], EXACT, {}, "circuit", "after a random step cannot"),
+        ([], EXACT, {"trajectories": 1}, "trajectories", "at least 2"),
+        ([], EXACT, {"trajectories": 10**30}, "trajectories", "max_trajectories"),
+        ([LEFT], EXACT, {"method": "auto", "trajectories": 0}, "trajectories", "greater than or equal to 1"),
+    ],
+)
+def test_what_cannot_be_estimated_is_refused(ops, output, fields, place, text):
+    detail = refusal(request(2, [flips(1), *ops], output, **{"method": VECTOR, "trajectories": 9} | fields)).detail
+    assert detail.startswith(f"{place}: ") and text in detail
+
+
+def test_an_output_that_neither_method_can_give():
+    assert "do without purity" in refusal(request(20, [flips(99)], PURITY, trajectories=1000)).detail
+
+
+def test_standard_errors_count_towards_the_size_of_results():
+    fields = {"outputs": {"o": {"type": "probabilities"}}, "method": VECTOR}
+    assert ops_job(26, [flips(1)], **fields).trajectories is None
+    assert "max_result_bytes" in refusal(request(26, [flips(1)], None, trajectories=9) | fields).detail

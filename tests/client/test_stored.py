@@ -38,7 +38,15 @@ def contents(value):
     return [str(value.dtype), value.round(14)] if isinstance(value, np.ndarray) else value
 
 
-@pytest.mark.parametrize(("version", "request_file"), [(1, "request.json"), (2, "dynamic_request.json")])
+@pytest.mark.parametrize(
+    ("version", "request_file"),
+    [
+        (1, "request.json"),
+        (2, "dynamic_request.json"),
+        (3, "swept_request.json"),
+        ("3_gradient", "gradient_request.json"),
+    ],
+)
 @pytest.mark.parametrize("is_fresh", [False, True])
 def test_a_stored_job_opens_as_it_was(version, request_file, is_fresh):
     job = check_job(json.loads((FIXTURES / request_file).read_bytes()), quregs=QUREGS)
@@ -46,7 +54,15 @@ def test_a_stored_job_opens_as_it_was(version, request_file, is_fresh):
     opened = CheckedJob.from_bytes(data)
     for name in vars(job).keys() - {"circuit"} | {"num_clbits", "registers"}:
         np.testing.assert_equal(contents(getattr(opened, name)), contents(getattr(job, name)), name)
-    np.testing.assert_equal(contents(opened.program()), contents(job.program()))
+    for point in range(job.points.count):
+        np.testing.assert_equal(contents(opened.program(point)), contents(job.program(point)))
+
+
+@pytest.mark.parametrize("count", [3, 127, 128, 129, 300])
+def test_the_numbers_of_formulas_come_back(count):
+    ops = [{"op": "u2", "qubits": [0], "params": [f"a*{weight}", 1]} for weight in range(count)]
+    opened = CheckedJob.from_bytes(ops_job(1, ops, sweep={"a": [1]}).to_bytes())
+    assert opened.circuit.groups[0].formulas.tolist() == [[number, -1] for number in range(count)]
 
 
 def test_format_1_still_gives_its_state():

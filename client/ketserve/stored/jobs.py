@@ -10,7 +10,7 @@ from ketserve.formulas import Form
 from ketserve.observables import split_observables
 from ketserve.operators import DiagonalTerm, Observable
 from ketserve.output_types import Output
-from ketserve.points import Points
+from ketserve.points import NO_PARAMETERS, Points
 from ketserve.states import StateShape
 from ketserve.stored.circuits import pack_circuit, unpack_circuit
 from ketserve.stored.documents import Document, decode_array, dump, load
@@ -39,7 +39,7 @@ def encode_job(job: Mapping[str, Any]) -> bytes:
         "circuit": pack_circuit(job["circuit"]),
         "initial_state": job["initial_state"] and pack_state(job["initial_state"]),
         "outputs": {name: _pack_output(output) for name, output in job["outputs"].items()},
-        "points": {name: getattr(job["points"], name) for name in ("names", "axes", "fixed", "forms")},
+        "points": _pack_points(job["points"]),
         "recorded": sorted(job["recorded"]),
     }
     return dump(FORMAT_VERSION, {**job, **packed})
@@ -56,10 +56,16 @@ def decode_job(stored: bytes) -> dict[str, Any]:
         "outputs": {name: _unpack_output(output) for name, output in job["outputs"].items()},
         "recorded": frozenset(job["recorded"]),
         "quregs_read": tuple(job["quregs_read"]),
-        "points": _unpack_points(job["points"]) if job["points"] else Points(),
+        "points": _unpack_points(job["points"]) if job["points"] else NO_PARAMETERS,
         "readout_error": job["readout_error"] and decode_array(job["readout_error"]),
         "warnings": tuple(job["warnings"]),
     }
+
+
+def _pack_points(points: Points) -> Document | None:
+    if not points.axes and not points.forms:
+        return None
+    return {"names": points.names, "axes": points.axes, "fixed": points.fixed, "forms": points.forms}
 
 
 def _unpack_points(stored: Document) -> Points:
