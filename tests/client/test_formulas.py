@@ -82,7 +82,7 @@ def test_every_function(name):
 def test_any_expressions(texts, seed):
     try:
         check_against_python(texts, np.random.default_rng(seed), 0.1, 0.9)
-    except InvalidRequest:
+    except (InvalidRequest, ZeroDivisionError):  # The reference cannot raise 0 to a complex power.
         assume(False)
 
 
