@@ -37,6 +37,9 @@ class Setting(NamedTuple):
 
 def result_bytes(output: Output, num_records: int, setting: Setting) -> int:
     num_qubits, times = setting.shape.num_qubits, num_records * setting.num_points
+    if not num_records:
+        # An output that is never recorded still has an empty list at each point.
+        return setting.num_points * len("[],")
 
     def array(entries: int, entry_bytes: int, json_bytes: int, has_stderr: bool = setting.is_estimated) -> int:
         inline_bytes = json_bytes + has_stderr * _JSON_NUMBER_BYTES if entries * times <= MAX_INLINE_ENTRIES else 0
@@ -61,16 +64,12 @@ def result_bytes(output: Output, num_records: int, setting: Setting) -> int:
             # JSON may write a character as an escape of 12.
             name_bytes = sum(len(name) * (1 if name.isascii() else 12) + len('"":') for name in wrt)
             return name_bytes + array(len(observables) * len(wrt), 8, _JSON_NUMBER_BYTES + -(-name_bytes // len(wrt)))
-        case Expectation(observables, is_list, False) | Variance(observables, is_list):
-            entries, entry_bytes, json_bytes = len(observables), 8, _JSON_NUMBER_BYTES
-        case Expectation(observables, is_list):
-            entries, entry_bytes, json_bytes = len(observables), 16, _JSON_COMPLEX_BYTES
+        case Expectation(observables, complex=False) | Variance(observables):
+            return array(len(observables), 8, _JSON_NUMBER_BYTES)
+        case Expectation(observables):
+            return array(len(observables), 16, _JSON_COMPLEX_BYTES)
         case _:
-            is_list, entries, entry_bytes, json_bytes = False, 1, 16, _JSON_COMPLEX_BYTES
-    if setting.num_points == 1 and not is_list:
-        # Recorded numbers are a plain list, however long.
-        return times * (json_bytes + setting.is_estimated * _JSON_NUMBER_BYTES)
-    return array(entries, entry_bytes, json_bytes)
+            return array(1, 16, _JSON_COMPLEX_BYTES)
 
 
 def shot_bytes(output: Output) -> int:

@@ -4,7 +4,6 @@ from dataclasses import asdict
 
 import pytest
 
-from ketserve.batches import read_batch
 from ketserve.expressions import FUNCTIONS
 from ketserve.jobs import check_job
 from ketserve.limits import Limits
@@ -21,9 +20,8 @@ def test_the_op_reference_is_current():
 
 @pytest.mark.parametrize(("language", "text"), re.findall(r"```(json|qasm|qsim)\n(.*?)```", GUIDE, re.DOTALL))
 def test_the_guides_examples_are_accepted(language, text):
-    request = json.loads(text) if language == "json" else {"circuit": {language: text}}
-    for job in read_batch(text.encode(), Limits()) if "jobs" in request else [check_job(request)]:
-        assert len(job.program().instructions) > 0 and job.warnings == ()
+    job = check_job(json.loads(text) if language == "json" else {"circuit": {language: text}})
+    assert len(job.program().instructions) > 0 and job.warnings == ()
 
 
 def test_the_guide_lists_the_limits_functions_and_qsim_gates():

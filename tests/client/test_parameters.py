@@ -161,6 +161,11 @@ def test_refusals(refused, place, text):
     assert detail.startswith(f"{place}: ") and text in detail
 
 
+def test_outputs_that_are_never_recorded_still_take_room_at_each_point():
+    never = {"op": "repeat", "count": 0, "ops": [{"op": "record", "outputs": ["o"]}]}
+    assert "27,000,000 bytes" in refusal(request(never, sweep=WIDE), max_result_bytes=10**7).detail
+
+
 def test_chances_may_add_up_to_one():
     job = ops_job(1, [PAULI | {"params": ["a", 0.56, "b"]}], sweep={"a": [0.34, 0.1], "b": [0.1, 0.34]})
     assert np.isfinite(job.program(1).instructions[0].operators.data).all()
