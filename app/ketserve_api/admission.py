@@ -135,13 +135,25 @@ def _check_job(posted: PostedJob, limits: ServiceLimits, quregs: _Shapes) -> lis
 
 
 def _check_batch(body: bytes, limits: ServiceLimits, quregs: _Shapes) -> list[Submission]:
-    submissions = []
+    submissions, description_bytes = [], 0
     for index, job in enumerate(read_batch(body, limits, quregs)):
         try:
             submissions.append(_submission(job, limits))
+            description_bytes += len(submissions[-1].description.model_dump_json())
+            _check_descriptions(description_bytes, limits.max_batch_description_bytes)
         except InvalidRequest as error:
             raise placed(f"jobs[{index}]", error) from None
     return submissions
+
+
+def _check_descriptions(size_bytes: int, limit: int) -> None:
+    """A few bytes of QASM declare thousands of clbits, which the answer lists again for every job."""
+    if size_bytes > limit:
+        raise InvalidRequest(
+            "limit_exceeded",
+            f"{size_bytes:,} bytes of names, registers and warnings in the jobs so far, but the limit is {limit:,} "
+            "(max_batch_description_bytes). Spread the jobs over several batches.",
+        )
 
 
 def _missing_in_batch(body: bytes, qureg_id: str) -> KetserveError:

@@ -1,5 +1,6 @@
 """Serves the application on a socket that is already listening."""
 
+import gc
 import socket
 
 import uvicorn
@@ -13,6 +14,7 @@ _DRAIN_S = 5
 def serve_api(settings: ApiSettings, listener: socket.socket) -> None:
     """Returns after SIGTERM or SIGINT."""
     app = create_app(settings)
+    gc.freeze()  # A batch makes enough objects to start several walks over those of the web libraries.
 
     class Server(uvicorn.Server):
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

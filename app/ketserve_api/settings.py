@@ -17,6 +17,8 @@ class ServiceLimits(Limits):
     max_queue_s: int = _DAY_S
     max_pending_jobs: int = 100_000
     """Jobs of one key that are queued or running."""
+    max_batch_description_bytes: int = 32 << 20
+    """What the answer to a batch says about its jobs beside their results: names, registers and warnings."""
     retention_s: int = _DAY_S
     default_ttl_s: int = _DAY_S
     """How long an unused qureg is kept, unless it has a `ttl_s` of its own."""

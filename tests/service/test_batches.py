@@ -269,6 +269,18 @@ def test_the_results_of_a_batch_are_limited_together(redis_url, scripted):
         assert "max_result_bytes" in assert_problem(post(api, job, job, job), 422, "limit_exceeded")
 
 
+def test_the_registers_that_an_answer_would_list_are_limited(api, scripted):
+    wide = {"qasm": "OPENQASM 2.0; qreg q[1]; creg c[4096];"}
+    assert ids_of(post(api, *[{}] * 10, circuit=wide))
+    assert "max_batch_description_bytes" in assert_problem(
+        post(api, *[{}] * 10_000, circuit=wide), 422, "limit_exceeded"
+    )
+
+
+def test_a_missing_qureg_in_the_defaults_is_named_there(api, scripted):
+    assert assert_problem(post(api, {}, qureg="0" * 32), 404, "qureg_not_found").startswith("defaults: ")
+
+
 def test_a_busy_worker_makes_one_call_a_job(api, stepped, monkeypatch):
     ids = ids_of(post(api, *[BELL_JOB] * 20))
     stepped.step()

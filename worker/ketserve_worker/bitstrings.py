@@ -37,7 +37,7 @@ def counts_json(words: Integers, width: int) -> bytes:
         outcomes, counts = np.unique(
             words if words.shape[1] == 1 else words.view(f"V{words[0].nbytes}"), return_counts=True
         )
-    if len(counts) <= _FEW_OUTCOMES and words.shape[1] == 1 and width < 64:
+    if len(counts) <= _FEW_OUTCOMES and words.shape[1] == 1 and width < 64:  # The last bit of a word is its sign.
         return numbers_by_bitstring(outcomes, counts, width)
     bitstrings = _bit_characters(read_bits(outcomes.view(np.int64).reshape(len(counts), -1), width))
     entries = _side_by_side(b'"', bitstrings, b'":', _decimal_characters(counts), b",")
