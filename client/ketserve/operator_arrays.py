@@ -7,8 +7,8 @@ import numpy as np
 from ketserve.operators import Kind, Operators
 from ketserve.values import Integers
 
-_FIXED_SIZES = {Kind.PARITY: 2, Kind.POWER_XOR: 3, Kind.KRAUS: 1, Kind.DEPOLARIZE: 1, Kind.DEPHASE: 1}
-_SIZE_BY_KIND = np.array([_FIXED_SIZES.get(kind, 0) for kind in Kind])
+_FIXED_SIZES = {Kind.MATRIX: 0, Kind.DIAGONAL: 0, Kind.PARITY: 2, Kind.POWER_XOR: 3}
+_SIZE_BY_KIND = np.array([_FIXED_SIZES.get(kind, 1) for kind in Kind])
 _TABLE_RANK_BY_KIND = np.array([{Kind.MATRIX: 2, Kind.KRAUS: 2, Kind.DIAGONAL: 1}.get(kind, 0) for kind in Kind])
 
 

@@ -30,6 +30,13 @@ class Kind(IntEnum):
     """One number: the chance, shared equally, of the Pauli strings on the targets other than the identity."""
     DEPHASE = 6
     """As DEPOLARIZE, for strings of I and Z."""
+    PHASE_DIAL = 7
+    """No targets. The phase e^(ia), whose angle differs between the points of a sweep.
+
+    Its one entry has the number of a formula as its real part, and as its imaginary part a factor on that formula.
+    """
+    TURN_DIAL = 8
+    """As PHASE_DIAL, for [[cos a, -sin a], [sin a, cos a]] on one target. It has no controls."""
 
 
 class Operators(NamedTuple):

@@ -1,11 +1,14 @@
 """The op table. Validation, OpenQASM names, lowering, `/v1/info` and the reference page all derive from it."""
 
+import math
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
 
 from ketserve import actions, channels, op_fields, pauli_rules, rules
+from ketserve import dial_rules as dials
 from ketserve import matrices as m
+from ketserve.dial_rules import FIXED, about, euler, phase_on, turns
 from ketserve.operators import Kind
 from ketserve.problems import Problem, show, suggestion
 from ketserve.rules import gate, rotation
@@ -22,6 +25,8 @@ class Op:
     summary: str
     rule: rules.Rule
     params: tuple[str, ...] = ()
+    factoring: dials.Factoring | None = None
+    """For a gate with parameters, which takes this in place of its rule where they are formulas."""
     _: KW_ONLY
     aliases: tuple[str, ...] = ()
     qelib: bool = False
@@ -75,6 +80,9 @@ def _action(
 
 
 _THETA, _LAMBDA, _EULER = ("theta",), ("lambda",), ("theta", "phi", "lambda")
+_R = turns(("1", 1, 2), ("X", 0, 1), ("1", 1, -2))
+_U2 = turns(("1", 1, -2), ("Y", FIXED, math.pi / 2), ("1", 0, -2))
+_FSIM = turns(("XX", 0, 1), ("YY", 0, 1), ("11", 1, 2))
 
 OPS = (
     Op("id", 1, "The identity.", rules.nothing, qelib=True),
@@ -88,16 +96,16 @@ OPS = (
     Op("tdg", 1, "The inverse of t.", gate(m.T.conj()), qelib=True),
     Op("sx", 1, "The square root of X: [[1+i, 1−i], [1−i, 1+i]]/2.", gate(m.SX), qelib=True),
     Op("sxdg", 1, "The inverse of sx.", gate(m.SX.conj()), qelib=True),
-    Op("rx", 1, "e^(−iθX/2).", rotation(m.X), _THETA, qelib=True),
-    Op("ry", 1, "e^(−iθY/2).", rotation(m.Y), _THETA, qelib=True),
-    Op("rz", 1, "e^(−iθZ/2).", rotation(m.Z), _THETA, qelib=True),
-    Op("r", 1, "e^(−iθ(X cos φ + Y sin φ)/2).", gate(m.r), ("theta", "phi")),
-    Op("p", 1, "diag(1, e^(iλ)).", gate(m.p), _LAMBDA, qelib=True),
-    Op("u", 1, "p(λ), then ry(θ), then p(φ).", gate(m.u), _EULER, qelib=True),
-    Op("u0", 1, "The identity, whatever the duration.", rules.nothing, ("duration",), qelib=True),
-    Op("u1", 1, "The same as p.", gate(m.p), _LAMBDA, qelib=True),
-    Op("u2", 1, "u(π/2, φ, λ).", gate(m.u2), ("phi", "lambda"), qelib=True),
-    Op("u3", 1, "The same as u.", gate(m.u), _EULER, qelib=True),
+    Op("rx", 1, "e^(−iθX/2).", rotation(m.X), _THETA, about("X"), qelib=True),
+    Op("ry", 1, "e^(−iθY/2).", rotation(m.Y), _THETA, about("Y"), qelib=True),
+    Op("rz", 1, "e^(−iθZ/2).", rotation(m.Z), _THETA, about("Z"), qelib=True),
+    Op("r", 1, "e^(−iθ(X cos φ + Y sin φ)/2).", gate(m.r), ("theta", "phi"), _R),
+    Op("p", 1, "diag(1, e^(iλ)).", gate(m.p), _LAMBDA, phase_on("1"), qelib=True),
+    Op("u", 1, "p(λ), then ry(θ), then p(φ).", gate(m.u), _EULER, euler(), qelib=True),
+    Op("u0", 1, "The identity, whatever the duration.", rules.nothing, ("duration",), turns(), qelib=True),
+    Op("u1", 1, "The same as p.", gate(m.p), _LAMBDA, phase_on("1"), qelib=True),
+    Op("u2", 1, "u(π/2, φ, λ).", gate(m.u2), ("phi", "lambda"), _U2, qelib=True),
+    Op("u3", 1, "The same as u.", gate(m.u), _EULER, euler(), qelib=True),
     Op("cx", 2, "Controlled x.", gate(m.X, 1), aliases=("cnot",), qelib=True),
     Op("cy", 2, "Controlled y.", gate(m.Y, 1), qelib=True),
     Op("cz", 2, "Controlled z.", gate(m.Z, 1), qelib=True),
@@ -105,25 +113,25 @@ OPS = (
     Op("cs", 2, "Controlled s.", gate(m.S, 1)),
     Op("csdg", 2, "Controlled sdg.", gate(m.S.conj(), 1)),
     Op("csx", 2, "Controlled sx.", gate(m.SX, 1), qelib=True),
-    Op("cp", 2, "Controlled p.", gate(m.p, 1), _LAMBDA, qelib=True),
-    Op("crx", 2, "Controlled rx.", rotation(m.X, 1), _THETA, qelib=True),
-    Op("cry", 2, "Controlled ry.", rotation(m.Y, 1), _THETA, qelib=True),
-    Op("crz", 2, "Controlled rz.", rotation(m.Z, 1), _THETA, qelib=True),
-    Op("cu", 2, "Controlled e^(iγ) u(θ, φ, λ).", gate(m.phased_u, 1), (*_EULER, "gamma"), qelib=True),
-    Op("cu1", 2, "The same as cp.", gate(m.p, 1), _LAMBDA, qelib=True),
-    Op("cu3", 2, "Controlled u.", gate(m.u, 1), _EULER, qelib=True),
+    Op("cp", 2, "Controlled p.", gate(m.p, 1), _LAMBDA, phase_on("11"), qelib=True),
+    Op("crx", 2, "Controlled rx.", rotation(m.X, 1), _THETA, about("1X"), qelib=True),
+    Op("cry", 2, "Controlled ry.", rotation(m.Y, 1), _THETA, about("1Y"), qelib=True),
+    Op("crz", 2, "Controlled rz.", rotation(m.Z, 1), _THETA, about("1Z"), qelib=True),
+    Op("cu", 2, "Controlled e^(iγ) u(θ, φ, λ).", gate(m.phased_u, 1), (*_EULER, "gamma"), euler("1", ("1I", 3, -2)), qelib=True),
+    Op("cu1", 2, "The same as cp.", gate(m.p, 1), _LAMBDA, phase_on("11"), qelib=True),
+    Op("cu3", 2, "Controlled u.", gate(m.u, 1), _EULER, euler("1"), qelib=True),
     Op("swap", 2, "Exchanges two qubits.", gate(m.SWAP), qelib=True),
     Op("iswap", 2, "swap, with a factor i on 01 and 10.", gate(m.ISWAP)),
     Op("sqrt_swap", 2, "The square root of swap, with (1+i)/2 on its inner diagonal.", gate(m.SQRT_SWAP)),
     Op("dcx", 2, "cx from the first qubit to the second, then cx back.", gate(m.DCX)),
     Op("ecr", 2, "Echoed cross-resonance: (X₀ − Y₀X₁)/√2.", gate(m.ECR)),
-    Op("rxx", 2, "e^(−iθX₀X₁/2).", rotation(m.pair(m.X, m.X)), _THETA, qelib=True),
-    Op("ryy", 2, "e^(−iθY₀Y₁/2).", rotation(m.pair(m.Y, m.Y)), _THETA),
-    Op("rzz", 2, "e^(−iθZ₀Z₁/2).", rotation(m.pair(m.Z, m.Z)), _THETA, qelib=True),
-    Op("rzx", 2, "e^(−iθZ₀X₁/2).", rotation(m.pair(m.Z, m.X)), _THETA),
-    Op("xx_plus_yy", 2, "r(θ, β) on the states 01 and 10.", gate(m.xx_plus_yy), ("theta", "beta")),
-    Op("xx_minus_yy", 2, "r(θ, β) on the states 00 and 11.", gate(m.xx_minus_yy), ("theta", "beta")),
-    Op("fsim", 2, "rx(2θ) on the states 01 and 10, and e^(−iφ) on 11.", gate(m.fsim), ("theta", "phi")),
+    Op("rxx", 2, "e^(−iθX₀X₁/2).", rotation(m.pair(m.X, m.X)), _THETA, about("XX"), qelib=True),
+    Op("ryy", 2, "e^(−iθY₀Y₁/2).", rotation(m.pair(m.Y, m.Y)), _THETA, about("YY")),
+    Op("rzz", 2, "e^(−iθZ₀Z₁/2).", rotation(m.pair(m.Z, m.Z)), _THETA, about("ZZ"), qelib=True),
+    Op("rzx", 2, "e^(−iθZ₀X₁/2).", rotation(m.pair(m.Z, m.X)), _THETA, about("ZX")),
+    Op("xx_plus_yy", 2, "r(θ, β) on the states 01 and 10.", gate(m.xx_plus_yy), ("theta", "beta"), dials.exchange(1)),
+    Op("xx_minus_yy", 2, "r(θ, β) on the states 00 and 11.", gate(m.xx_minus_yy), ("theta", "beta"), dials.exchange(-1)),
+    Op("fsim", 2, "rx(2θ) on the states 01 and 10, and e^(−iφ) on 11.", gate(m.fsim), ("theta", "phi"), _FSIM),
     Op("ccx", 3, "x with two controls.", gate(m.X, 2), aliases=("toffoli",), qelib=True),
     Op("ccz", 3, "z with two controls.", gate(m.Z, 2)),
     Op("cswap", 3, "Controlled swap.", gate(m.SWAP, 1), aliases=("fredkin",), qelib=True),
@@ -132,7 +140,7 @@ OPS = (
     Op("c3sqrtx", 4, "sx with three controls.", gate(m.SX, 3), qelib=True),
     Op("rc3x", 4, "c3x up to relative phases.", rules.relative_phase_toffoli(1j * m.Z), qelib=True, size=2),
     Op("c4x", 5, "x with four controls.", gate(m.X, 4), qelib=True),
-    Op("global_phase", 0, "Multiplies the state by e^(iθ).", rules.global_phase, _THETA),
+    Op("global_phase", 0, "Multiplies the state by e^(iθ).", rules.global_phase, _THETA, phase_on("")),
     Op(
         "unitary",
         None,
@@ -163,6 +171,7 @@ OPS = (
         "e^(−iθ n·σ/2), where n is the axis scaled to length 1.",
         rules.rotate,
         _THETA,
+        dials.rotate,
         required=("axis",),
         read_fields=op_fields.rotate,
     ),
@@ -172,6 +181,7 @@ OPS = (
         "e^(−iθP/2) for a Pauli string P.",
         pauli_rules.pauli_rotation,
         _THETA,
+        dials.pauli_rotation,
         required=("pauli",),
         read_fields=op_fields.pauli_rotation,
     ),
@@ -181,6 +191,7 @@ OPS = (
         "e^(−iHt) as a product formula: first term first, in Suzuki's symmetric form for an even order.",
         pauli_rules.trotter,
         ("t",),
+        dials.trotter,
         required=("observable",),
         optional=("order", "steps"),
         read_fields=op_fields.trotter,

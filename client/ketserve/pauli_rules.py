@@ -14,7 +14,7 @@ from ketserve.values import Integers, Reals
 # A letter's number is its X bit plus twice its Z bit, and a pair's is the first letter's plus four times the second's.
 _LETTERS = np.array([matrices.IDENTITY, matrices.X, matrices.Z, matrices.Y])
 _GENERATORS = {1: _LETTERS, 2: np.array([matrices.pair(first, second) for second in _LETTERS for first in _LETTERS])}
-_TO_Z_BASIS = np.array([matrices.H, matrices.H @ matrices.S.conj()])
+TO_Z_BASIS = np.array([matrices.H, matrices.H @ matrices.S.conj()])
 """For X, then for Y."""
 
 
@@ -34,10 +34,15 @@ def pauli_rotation(group: OpGroup) -> Iterator[Batch]:
 
 
 def trotter(group: OpGroup) -> Iterator[Batch]:
+    return _rotations(*trotter_angles(group, group.params[:, 0]))
+
+
+def trotter_angles(group: OpGroup, durations: Reals) -> tuple[Integers, Integers, Integers, Reals]:
+    """Each rotation's use, the two masks of its string, and its angle."""
     fields = group.fields
     terms, times = [], []
     start = 0
-    columns = (fields["term_count"], fields["order"], fields["steps"], group.params[:, 0])
+    columns = (fields["term_count"], fields["order"], fields["steps"], durations)
     for count, order, steps, time in zip(*(column.tolist() for column in columns), strict=True):
         sweeps = np.tile(np.arange(start, start + count), (sweep_count(order), 1))
         sweeps[1::2] = sweeps[1::2, ::-1]
@@ -47,7 +52,7 @@ def trotter(group: OpGroup) -> Iterator[Batch]:
     uses = np.arange(len(terms)).repeat([len(sequence) for sequence in terms])
     sequence = np.concatenate(terms)
     angles = 2 * (fields["coefficients"][sequence] * np.concatenate(times))
-    return _rotations(uses, fields["x_masks"][sequence], fields["z_masks"][sequence], angles)
+    return uses, fields["x_masks"][sequence], fields["z_masks"][sequence], angles
 
 
 @cache
@@ -81,10 +86,10 @@ def _rotations(uses: Integers, x_masks: Integers, z_masks: Integers, angles: Rea
             continue
         owners, slots = np.nonzero(has_x)
         turned = targets[owners, slots, None]
-        change = Batch(Kind.MATRIX, uses[chosen][owners], turned, _TO_Z_BASIS, has_z[owners, slots], controllable=False)
+        change = Batch(Kind.MATRIX, uses[chosen][owners], turned, TO_Z_BASIS, has_z[owners, slots], controllable=False)
         yield change._replace(steps=steps[owners])
         yield Batch(Kind.PARITY, uses[chosen], targets, np.hstack([even, even.conj()]), rows, steps + 1)
-        yield change._replace(data=_TO_Z_BASIS.conj().mT, steps=steps[owners] + 2)
+        yield change._replace(data=TO_Z_BASIS.conj().mT, steps=steps[owners] + 2)
 
 
 def _set_bits(masks: Integers, weight: int) -> Integers:

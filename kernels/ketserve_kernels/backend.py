@@ -11,7 +11,8 @@ from ketserve.operators import Precision
 from ketserve.results import Device
 from ketserve.values import Complexes, Integers, Reals
 from ketserve_kernels.addressing import AddressMap, Pairing
-from ketserve_kernels.stage import Shape, Stage
+from ketserve_kernels.jit import Records
+from ketserve_kernels.stage import Prepared, Shape, Stage
 
 Amplitudes: TypeAlias = NDArray[np.complexfloating[Any, Any]]
 Stop: TypeAlias = Callable[[], object]
@@ -23,6 +24,8 @@ PIECE = 1 << 21
 STRIP_BITS = 8
 CHUNK_BITS = 12
 """Readouts work on chunks of 16 strips of 256 amplitudes."""
+MOST_SUMS = 192
+"""For each row, from one launch."""
 
 
 class DeviceUnavailable(KetserveError):
@@ -69,20 +72,28 @@ class Draws(NamedTuple):
     fractions: Reals
 
 
-class PauliGroups(NamedTuple):
-    """Pauli strings, grouped by the address bits that they flip.
+IMAGINARY = 1 << 30
+PAULI_TERM = np.dtype([("signs", np.int64), ("weight", np.float64), ("flips", np.int32), ("slot", np.int32)])
 
-    A group numbers its pairs of amplitudes by dropping the top bit of `flips` from the lower address; with no
-    flips, each amplitude pairs with itself. A term adds `weight` times the real or imaginary part of
-    conj(upper) * lower, negated where the pair's number has an odd count of the bits in `signs`.
-    A group's terms are sorted into 32 runs: real parts first, then by the bits of `signs` that number a strip.
+
+class PauliPass(NamedTuple):
+    """Amplitudes are numbered so that the address of each is the XOR of the `columns` of its number's set bits.
+
+    A term sends to each number `weight` times the amplitude at `number ^ flips`, negated where the number has an
+    odd count of the bits in `signs`, and times -i if `flips` has the bit IMAGINARY. Equal flips are neighbours.
     """
 
-    flips: Integers
-    starts: Integers
-    """32 for each group, and one more."""
-    signs: Integers
-    weights: Reals
+    columns: Integers
+    """A state smaller than a tile has columns of zero, and so is seen several times."""
+    tile_bits: int
+    """No term flips a higher bit of a number."""
+    row_width: int
+    """The bits of a number above these count rows."""
+    first_row: int
+    num_rows: int
+    terms: Records
+    """One with a `slot` of 0 or more ends the run of terms that are summed there."""
+    num_sums: int
 
 
 class HermitianSum(NamedTuple):
@@ -115,17 +126,34 @@ class Mixture(NamedTuple):
     factors: Complexes
 
 
+class RowLimits(NamedTuple):
+    """For the points of a sweep, as the rows of one state. All count bits."""
+
+    least_width: int
+    """A narrower row is padded to this, so that it is a whole tile."""
+    most_width: int
+    """A wider point gains more from a plan for its own numbers than that plan costs."""
+    most_size: int
+
+
 class State(Protocol):
     """A borrowed buffer. `clear` must start it."""
 
-    def shape(self, widest: int) -> Shape:
-        """How to plan steps that move up to `widest` wires."""
+    def shape(self, widest: int, size_bits: int, row_bits: int) -> Shape:
+        """How to plan steps that move up to `widest` wires, and none of the top `row_bits`."""
+
+    def pauli_tile(self, width: int) -> tuple[int, int]:
+        """The bits in a tile of a `PauliPass` over rows this wide, and how many are the lowest address bits."""
 
     def load_tables(self, tables: Complexes) -> None:
         """Sets the entries that later stages refer to."""
 
-    def run(self, stage: Stage) -> Integers:
-        """Returns where each address bit went."""
+    def load_dials(self, dials: Complexes, sums: bool) -> None:
+        """Sets e^(ia) for each row and dial. With `sums`, stages also sum the G of each e^(iaG) over each row."""
+
+    def dial_sums(self) -> Reals: ...
+
+    def prepare(self, shape: Shape, stage: Stage) -> Prepared: ...
 
     def clear(self, start: int, stop: int) -> None:
         """Zeroes amplitudes, except that address 0 becomes 1."""
@@ -142,7 +170,14 @@ class State(Protocol):
     def pick(self, addresses: AddressMap, draws: Draws) -> Integers:
         """The number of each draw, whose amplitude is never zero. A chunk is a range of numbers."""
 
-    def sum_paulis(self, size_bits: int, groups: PauliGroups) -> float: ...
+    def sum_paulis(self, one: PauliPass) -> Reals:
+        """For each row and slot, the expectation of its terms."""
+
+    def add_image(self, one: PauliPass, offset: int, is_first: bool, is_last: bool) -> None:
+        """Adds the terms times the state to the image, which is `offset` further on, and at first counts as zero.
+
+        The last pass leaves state + i image in place of the state, and state - i image in place of the image.
+        """
 
     def sum_image_squares(self, size_bits: int, operator: HermitianSum) -> float:
         """The squared norm of the operator times the state, which is never stored."""
@@ -171,6 +206,8 @@ class Backend(Protocol):
 
     def free_bytes(self) -> int:
         """The memory that a job could use now, counting idle buffers."""
+
+    def row_limits(self, precision: Precision, widest: int) -> RowLimits: ...
 
     def borrow(self, num_qubits: int, precision: Precision, stop: Stop, is_alone: bool) -> State:
         """`is_alone` promises that no other state is borrowed until this one is released."""

@@ -60,3 +60,11 @@ def fill_up(mask: int, size: int, candidates: int) -> int:
     """Adds the lowest `candidates` to `mask` until it has `size` bits or they run out."""
     missing = max(size - count_bits(mask), 0)
     return mask | deposit((1 << missing) - 1, candidates & ~mask)
+
+
+@jit_helper
+def xor_columns(columns: Integers, bits: int) -> int:
+    total = 0
+    for bit in range(len(columns)):
+        total ^= columns[bit] * (bits >> bit & 1)
+    return total

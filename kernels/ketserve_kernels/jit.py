@@ -69,6 +69,11 @@ def jit_kernel(function: Function) -> Function:
     return _compile(function, nogil=True, _nrt=False)
 
 
+def jit_sum_allocating(function: Function) -> Function:
+    """As `jit_sum`, for a kernel that sets up arrays of its own."""
+    return _compile(function, nogil=True, fastmath={"reassoc", "contract"})
+
+
 def jit_sum(function: Function) -> Function:
     """As `jit_kernel`, but sums may be reordered so that they vectorise."""
     return _compile(function, nogil=True, _nrt=False, fastmath={"reassoc", "contract"})

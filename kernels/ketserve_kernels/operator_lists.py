@@ -5,14 +5,23 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ketserve.operator_arrays import take, trim_data
 from ketserve.operators import Kind, Operators
 from ketserve.values import Complexes, Integers
 from ketserve_kernels.jit import jit, jit_helper
 
-MATRIX, DIAGONAL, PARITY, POWER_XOR, KRAUS, DEPOLARIZE, DEPHASE = map(int, Kind)
+MATRIX, DIAGONAL, PARITY, POWER_XOR, KRAUS, DEPOLARIZE, DEPHASE, PHASE_DIAL, TURN_DIAL = map(int, Kind)
 OPERATORS_A_BATCH = 8192
 ENTRIES_A_BATCH = 1 << 20
 """With these two limits, the planner's memory does not grow with the circuit."""
+
+
+def find_channels(operators: Operators) -> Integers:
+    return np.flatnonzero((operators.kinds >= KRAUS) & (operators.kinds <= DEPHASE))
+
+
+def find_dials(operators: Operators) -> Integers:
+    return np.flatnonzero(operators.kinds >= PHASE_DIAL)
 
 
 def one_operator(kind: Kind, targets: Sequence[int], entries: ArrayLike) -> Operators:
@@ -116,6 +125,18 @@ def measure_batch(operators: Operators, start: int, stop: int) -> tuple[int, int
 def _append_all(out: Operators, operators: Operators) -> None:
     for index in range(len(operators.kinds)):
         append_copy(out, operators, index)
+
+
+def inverted(operators: Operators) -> Operators:
+    """For gates only."""
+    backwards = trim_data(take(operators, np.arange(len(operators.kinds))[::-1]))
+    data, widths = backwards.data.conj(), np.diff(backwards.target_starts)
+    is_matrix = backwards.kinds == MATRIX
+    for width in np.unique(widths[is_matrix]).tolist():
+        starts = np.unique(backwards.data_starts[is_matrix & (widths == width)])
+        places = starts[:, None, None] + np.arange(4**width).reshape(1 << width, -1)
+        data[places] = data[places.mT]
+    return backwards._replace(data=data)
 
 
 def join(lists: Sequence[Operators], num_entries: int) -> Operators:

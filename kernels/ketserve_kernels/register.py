@@ -1,21 +1,23 @@
 """A vector of amplitudes on a device."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Self
 
 import numpy as np
 
 from ketserve.operators import Kind, Observable, Operators, Precision
-from ketserve.values import Integers, Reals
+from ketserve.values import Complexes, Integers, Reals
 from ketserve_kernels.addressing import address_map, addresses_at
 from ketserve_kernels.backend import CHUNK_BITS, STRIP_BITS, Amplitudes, Backend, Stop
 from ketserve_kernels.operator_lists import measure_batch
-from ketserve_kernels.planner.fusion import fuse
+from ketserve_kernels.planner.fusion import Fused, fuse
 from ketserve_kernels.planner.layout import Layout
-from ketserve_kernels.planner.planner import run_stages
+from ketserve_kernels.planner.planner import plan_stages
 from ketserve_kernels.power_xor import describe_power_xor
 from ketserve_kernels.readouts import chances
-from ketserve_kernels.readouts.paulis import pauli_expectation
+from ketserve_kernels.readouts.paulis import pauli_expectations
+from ketserve_kernels.stage import Prepare, Work
 
 LEAST_READ_BITS = CHUNK_BITS + 1
 """Readouts need this much of a state in memory."""
@@ -25,11 +27,12 @@ class Register:
     """Starts in |0...0>, in a buffer that it borrows from the back end until it is closed."""
 
     def __init__(
-        self, backend: Backend, num_qubits: int, precision: Precision, stop: Stop = lambda: None, is_alone: bool = False
+        self, backend: Backend, num_qubits: int, precision: Precision, stop: Stop = lambda: None, is_alone: bool = False, padding: int = 0
     ) -> None:
+        """The buffer has room for `padding` more wires."""
         self.num_qubits = num_qubits
         self.stop = stop
-        self.state = backend.borrow(num_qubits, precision, lambda: self.stop(), is_alone)
+        self.state = backend.borrow(num_qubits + padding, precision, lambda: self.stop(), is_alone)
         self._is_open = True
         self.restart()
 
@@ -48,15 +51,34 @@ class Register:
         self.layout = Layout()
         self.state.clear(0, 1 << STRIP_BITS)  # A CPU loads a whole row of lanes.
 
-    def apply(self, operators: Operators) -> None:
-        """Applies the operators in order. A GPU may still be working when this returns."""
-        start = 0
-        for index in np.flatnonzero(operators.kinds == Kind.POWER_XOR).tolist():
-            self._apply_in_stages(operators, start, index)
-            permutation = describe_power_xor(operators, index, self.materialise())
-            self.state.power_xor(self.layout.size_bits, permutation)
-            start = index + 1
-        self._apply_in_stages(operators, start, len(operators.kinds))
+    def apply(self, operators: Operators, advance: Callable[[float], None] = lambda _: None) -> None:
+        """Applies the operators in order, and tells what share is done. A GPU may still be working when this returns."""
+        for work, done in self.plan(operators, self.num_qubits, 0, lambda _: self.state.prepare):
+            work()
+            advance(done / len(operators.kinds))
+
+    def plan(
+        self, operators: Operators, size_bits: int, row_bits: int, preparer: Callable[[Fused], Prepare]
+    ) -> Iterator[tuple[Work, float]]:
+        """Yields each piece of work, and how many operators are done after it. The layout changes as if it ran.
+
+        The top `row_bits` of the `size_bits` address bits stay in place, if all are in memory.
+        """
+        start, count = 0, len(operators.kinds)
+        for stop in (*np.flatnonzero(operators.kinds == Kind.POWER_XOR).tolist(), count):
+            while start < stop:
+                self.stop()
+                end, _ = measure_batch(operators, start, stop)
+                fused = fuse(operators, start, end, self.layout.wires)
+                yield partial(self.state.load_tables, fused.tables), start
+                shape = self.state.shape(fused.widest, size_bits, row_bits)
+                for work, share in plan_stages(fused, shape, self.layout, preparer(fused)):
+                    yield work, start + share * (end - start)
+                start = end
+            if stop < count:
+                permutation = describe_power_xor(operators, stop, self.materialise())
+                yield partial(self.state.power_xor, self.layout.size_bits, permutation), stop
+                start = stop + 1
 
     def amplitudes(self, indices: Integers | range | None = None) -> Amplitudes:
         if indices is None:
@@ -87,9 +109,17 @@ class Register:
         return self.indices_at(chances.sample(self.state, size_bits, np.arange(size_bits), shots, rng))
 
     def expectation(self, observable: Observable) -> complex:
-        address_bits = self.materialise()
-        total = pauli_expectation(self.state, self.layout.size_bits, address_bits, observable)
-        return total + sum(complex(term.values @ self.probabilities(term.qubits)) for term in observable.diagonals)
+        return complex(self.expectations([observable])[0, 0])
+
+    def expectations(
+        self, observables: Sequence[Observable], row_qubits: Sequence[int] = (), rows: range = range(1)
+    ) -> Complexes:
+        """For each of some values of `row_qubits`, and each observable."""
+        values = pauli_expectations(self.state, self.materialise(), self.layout.size_bits, observables, row_qubits, rows)
+        for column, observable in zip(values.T, observables, strict=True):
+            for qubits, table in observable.diagonals:
+                column += self.probabilities([*qubits, *row_qubits]).reshape(-1, len(table))[rows] @ table
+        return values
 
     def indices_at(self, addresses: Integers) -> Integers:
         return addresses_at(address_map(1 << self.layout.address_bits().argsort()), addresses)
@@ -109,12 +139,3 @@ class Register:
             self.state.clear(1 << layout.size_bits, 1 << size_bits)
             layout.size_bits = size_bits
         return layout.address_bits()[: self.num_qubits]
-
-    def _apply_in_stages(self, operators: Operators, start: int, stop: int) -> None:
-        while start < stop:
-            self.stop()
-            end, _ = measure_batch(operators, start, stop)
-            fused = fuse(operators, start, end, self.layout.wires)
-            self.state.load_tables(fused.tables)
-            run_stages(fused, self.state.shape(fused.widest), self.layout, self.state.run)
-            start = end

@@ -1,9 +1,11 @@
 """What the planner hands to a back end: one pass over the state. Every mask here is over address bits."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from ketserve.values import Integers
 from ketserve_kernels.jit import Records
 
 # An instruction acts where `address & controls == values`. Its operands, by kind:
@@ -14,8 +16,9 @@ MATRIX_1 = 3  # Four factors, row by row.
 MATRIX_2 = 4  # Sixteen factors, row by row. `first` is the low bit of their index.
 EXCHANGE = 5  # Four factors that mix (first, second) = (1, 0) with (0, 1). No controls.
 AVERAGE = 6  # Two, each a pair of bits. Where both pairs are 00 or 11, adds `slope` times the sum of those four.
-WIDE = 7  # One for each target, with its bit as `mask`. The matrix is at `table`: bands of 8 rows, each by columns.
-LOOKUP = 8  # Multiplies by the entry at `table` plus the XOR of `value` over the operands whose `mask` bit is set.
+TURN = 7  # One, with a dial whose parts are c and s. Applies [[c, -s], [s, c]] to `first`. No controls.
+WIDE = 8  # One for each target, with its bit as `mask`. The matrix is at `table`: bands of 8 rows, each by columns.
+LOOKUP = 9  # Multiplies by the entry at `table` plus the XOR of `value` over the operands whose `mask` bit is set.
 
 MOST_TERMS = 64
 
@@ -34,7 +37,16 @@ INSTRUCTION = np.dtype(
     ]
 )
 
-OPERAND = np.dtype([("mask", np.int64), ("value", np.int64), ("factor", np.complex128)])
+NO_DIAL = -1
+OPERAND = np.dtype(
+    [
+        ("mask", np.int64),
+        ("value", np.int64),
+        ("factor", np.complex128),
+        ("dial", np.int64),  # Only in a PHASE or a TURN. A column of the table of dials, which multiplies the factor.
+        ("weight", np.float64),  # Corrects the dial's sum for a scale that the state still lacks.
+    ]
+)
 """As a term: a factor that counts where `address & mask == value`. No mask has a held bit, and the first is 0."""
 
 
@@ -65,3 +77,22 @@ class Stage(NamedTuple):
     """The stage writes 2^size_bits amplitudes."""
     instructions: Records
     operands: Records
+    """Their dials, if any, are consecutive."""
+
+
+def dials_of(stage: Stage) -> range:
+    end = int(stage.operands["dial"].max(initial=NO_DIAL)) + 1
+    return range(end and end - np.count_nonzero(stage.operands["dial"] != NO_DIAL), end)
+
+
+Work: TypeAlias = Callable[[], None]
+
+
+class Prepared(NamedTuple):
+    run: Work
+    """It may be called many times."""
+    destinations: Integers
+    """Where it puts each address bit."""
+
+
+Prepare: TypeAlias = Callable[[Shape, Stage], Prepared]

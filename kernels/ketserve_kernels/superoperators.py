@@ -10,10 +10,12 @@ from ketserve.values import Complexes, Integers
 from ketserve_kernels.bits import move_bits
 from ketserve_kernels.jit import jit, jit_helper
 from ketserve_kernels.operator_lists import (
+    DEPHASE,
     DEPOLARIZE,
     DIAGONAL,
     KRAUS,
     MATRIX,
+    TURN_DIAL,
     allocate,
     append,
     append_copy,
@@ -121,7 +123,7 @@ def _write_all(out: Operators, operators: Operators, start: int, stop: int, colu
         kind, targets, entries = operators.kinds[index], targets_of(operators, index), entries_of(operators, index)
         if kind == KRAUS:
             _write_kraus(out, entries[1:], targets, column_bits)
-        elif kind > KRAUS:
+        elif kind in (DEPOLARIZE, DEPHASE):
             if entries[0].real:
                 _write_pauli_mixture(out, kind == DEPOLARIZE, entries[0].real, targets, column_bits)
         else:
@@ -131,5 +133,5 @@ def _write_all(out: Operators, operators: Operators, start: int, stop: int, colu
             out.control_values[mirror] = move_bits(out.control_values[mirror], column_bits)
             for place in range(len(targets)):
                 out.targets[out.target_starts[mirror] + place] = column_bits[targets[place]]
-            for place in range(len(entries)):
+            for place in range(0 if kind == TURN_DIAL else len(entries)):
                 out.data[out.data_starts[mirror] + place] = entries[place].conjugate()

@@ -42,7 +42,7 @@ constexpr int MOST_THREADS = 512, STACK_BYTES = 1 << 17;
 static ucontext_t scheduler, contexts[MOST_THREADS];
 static char stacks[MOST_THREADS][STACK_BYTES];
 static std::function<void()> body;
-static bool finished;
+static bool finished, turns[MOST_THREADS];
 
 static void run_thread() {
   body();
@@ -53,6 +53,7 @@ static void run_thread() {
 static void run_block(int threads) {
   std::vector<bool> done(threads);
   for (int thread = 0; thread < threads; thread++) {
+    turns[thread] = false;
     getcontext(&contexts[thread]);
     contexts[thread].uc_stack.ss_sp = stacks[thread];
     contexts[thread].uc_stack.ss_size = STACK_BYTES;
@@ -85,6 +86,16 @@ void launch(void (*kernel)(Parameters...), int blocks, int threads, void** argum
 }  // namespace host
 
 inline void __syncthreads() { swapcontext(&host::contexts[threadIdx.x], &host::scheduler); }
+
+// Every thread of a block shuffles at the same point, so barriers can stand in for a warp's lockstep.
+// Two sets of values take turns, since one thread may reach the next shuffle before another has read.
+inline double __shfl_xor_sync(unsigned, double value, int lanes) {
+  static double values[2][host::MOST_THREADS];
+  const bool turn = host::turns[threadIdx.x] ^= 1;
+  values[turn][threadIdx.x] = value;
+  __syncthreads();
+  return values[turn][threadIdx.x ^ lanes];
+}
 
 #define EXPORT(kernel)                                                         \
   extern "C" void launch_##kernel(int blocks, int threads, void** arguments) { \

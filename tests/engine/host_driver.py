@@ -23,9 +23,9 @@ class HostMemory:
 
 
 def build_library(source, defines):
-    names = re.findall(r"^(?:KERNEL|   ) (\w+)\((?:const )?Amplitude\* state", (SOURCES / source).read_text(), re.M)
-    # stage.cu declares its shared memory extern, and the others define their own inside each kernel.
-    shared = "\nalignas(16) char shared_tile[1 << 17];" if source == "stage.cu" else "static"
+    names = re.findall(r"^(?:KERNEL|   ) (\w+)\((?:const )?(?:Amplitude|double)\* ", (SOURCES / source).read_text(), re.M)
+    # Tiled kernels declare their shared memory extern, and the others define their own inside each kernel.
+    shared = "\nalignas(16) char shared_tile[1 << 17];" if source in ("stage.cu", "paulis.cu") else "static"
     lines = [f"#define {key} {value}" for key, value in defines.items()]
     lines += [f"#define __shared__ {shared}", f'#include "{SOURCES / source}"', *(f"EXPORT({name})" for name in names)]
     text = SHIM.read_text() + "\n".join(lines)

@@ -18,17 +18,20 @@ from ketserve_kernels.backend import (
     Draws,
     HermitianSum,
     Mixture,
-    PauliGroups,
+    PauliPass,
     PowerXor,
     Reduction,
+    RowLimits,
     Stop,
 )
 from ketserve_kernels.buffers import Buffer, BufferPool
-from ketserve_kernels.cpu import machine, passes, transfers
-from ketserve_kernels.cpu.executor import run_tiles, scratch_bytes
+from ketserve_kernels.cpu import machine, passes, paulis, transfers
+from ketserve_kernels.cpu.dials import Dials
+from ketserve_kernels.cpu.executor import run_tiles
 from ketserve_kernels.cpu.program import translate
+from ketserve_kernels.cpu.scratch import scratch_bytes
 from ketserve_kernels.cpu.vectors import VECTOR_BYTES
-from ketserve_kernels.stage import WIDE, Shape, Stage
+from ketserve_kernels.stage import WIDE, Prepared, Shape, Stage, dials_of
 
 GROUP_BYTES = 1 << 14
 RUN_BYTES = 1 << 9
@@ -37,6 +40,13 @@ MOST_IDLE_BYTES = 1 << 30
 GRAM_PIECE_BITS = 20
 PASS_WORK = 16
 """Reading and writing an amplitude, in light gates."""
+PAULI_TILE_BITS = 12
+MOST_SUMMING_TASK_BITS = 10
+"""Tasks keep their sums apart, so that the number of threads cannot change the order of addition."""
+
+
+def _lane_bits(precision: Precision) -> int:
+    return (2 * VECTOR_BYTES // AMPLITUDE_TYPES[precision].itemsize).bit_length() - 1
 
 
 class CpuBackend:
@@ -56,6 +66,9 @@ class CpuBackend:
     def free_bytes(self) -> int:
         return self.buffers.free_bytes()
 
+    def row_limits(self, precision: Precision, widest: int) -> RowLimits:
+        return RowLimits(_lane_bits(precision) + widest, most_width=16, most_size=20)
+
     def borrow(self, num_qubits: int, precision: Precision, stop: Stop, is_alone: bool) -> "CpuState":
         buffer = self.buffers.borrow(state_bytes(num_qubits, precision), is_alone)
         return CpuState(self, buffer, num_qubits, precision, stop)
@@ -65,41 +78,68 @@ class CpuState:
     def __init__(
         self, backend: CpuBackend, buffer: Buffer[NDArray[np.uint8]], num_qubits: int, precision: Precision, stop: Stop
     ) -> None:
-        self._backend, self._buffer, self._num_qubits, self._stop = backend, buffer, num_qubits, stop
+        self._backend, self._buffer, self._stop = backend, buffer, stop
         own_bytes = buffer.memory[: state_bytes(num_qubits, precision)]
         self._amplitudes: Amplitudes = own_bytes.view(AMPLITUDE_TYPES[precision])
         self._real_type = self._amplitudes.real.dtype
         self._tables = np.empty(0, self._real_type)
-        self._lane_bits = (VECTOR_BYTES // self._real_type.itemsize).bit_length() - 1
+        self._dials: Amplitudes = np.empty((1, 0), self._amplitudes.dtype)
+        self._dial_sums: Reals | None = None
+        self._lane_bits = _lane_bits(precision)
 
-    def shape(self, widest: int) -> Shape:
+    def shape(self, widest: int, size_bits: int, row_bits: int) -> Shape:
         def bits_in(size: int) -> int:
             return (size // self._amplitudes.itemsize).bit_length() - 1
 
         # Medium states get smaller tiles, to have several. The number of cores plays no part, so that it cannot
         # change the order in memory, and with it the samples that a seed gives.
-        wanted = min(max(self._num_qubits - 4, 13), self._num_qubits, bits_in(self._backend.tile_bytes))
+        width = size_bits - row_bits
+        wanted = min(max(size_bits - 4, 13), width, bits_in(self._backend.tile_bytes))
         tile_bits = max(min(wanted, SMALLEST_BUFFER_QUBITS), self._lane_bits + widest)
         held_bits = min(bits_in(GROUP_BYTES), tile_bits) - self._lane_bits
-        low_bits = bits_in(RUN_BYTES) if tile_bits < self._num_qubits else self._lane_bits
-        self._shape = Shape(tile_bits, held_bits, low_bits, self._lane_bits, cheap_bits=16)
-        return self._shape
+        low_bits = bits_in(RUN_BYTES) if tile_bits < width else self._lane_bits
+        return Shape(tile_bits, held_bits, low_bits, self._lane_bits, cheap_bits=16)
+
+    def pauli_tile(self, width: int) -> tuple[int, int]:
+        return min(max(width, self._lane_bits), PAULI_TILE_BITS), self._lane_bits
 
     def load_tables(self, tables: Complexes) -> None:
         self._tables = tables.astype(self._amplitudes.dtype, copy=False).view(self._real_type)
 
-    def run(self, stage: Stage) -> Integers:
-        program, destinations = translate(stage, self._shape, self._amplitudes.dtype)
-        arguments = self._amplitudes.view(self._real_type), program, self._tables, stage.tile, 1 << stage.stored_bits
+    def load_dials(self, dials: Complexes, sums: bool) -> None:
+        self._dials = dials.astype(self._amplitudes.dtype, copy=False)
+        self._dial_sums = np.zeros(dials.shape) if sums else None
 
-        def work(thread: int, start: int, stop: int) -> None:
-            tile, spare = self._backend.scratch[thread]
-            run_tiles(*arguments, tile.view(self._real_type), spare.view(self._real_type), start, stop)
+    def dial_sums(self) -> Reals:
+        assert self._dial_sums is not None
+        return self._dial_sums
 
-        commands, tile_bits = program.commands, self._shape.tile_bits
+    def prepare(self, shape: Shape, stage: Stage) -> Prepared:
+        program, destinations = translate(stage, shape, self._amplitudes.dtype)
+        commands, tile_bits, own_dials = program.commands, shape.tile_bits, dials_of(stage)
         gates = PASS_WORK + len(commands) + int(commands["first"][commands["kind"] == WIDE].sum())
-        self._backend.cores.run(work, 1 << stage.size_bits - tile_bits, gates << tile_bits, self._stop)
-        return destinations
+        mask, stored, size_bits = stage.tile, 1 << stage.stored_bits, stage.size_bits
+
+        def run() -> None:
+            num_rows, row_length = self._dials.shape
+            width = size_bits - (num_rows.bit_length() - 1)
+            num_sums = 0 if self._dial_sums is None else len(own_dials)
+            task_bits = _summing_task_bits(size_bits, width, tile_bits) if num_sums else 0
+            num_tasks = 1 << size_bits - tile_bits - task_bits
+            sums, table = np.zeros((num_tasks, num_sums)), self._dials.ravel().view(self._real_type)
+            arguments = self._amplitudes.view(self._real_type), program, self._tables, mask, stored
+
+            def work(thread: int, start: int, stop: int) -> None:
+                tile, spare = (room.view(self._real_type) for room in self._backend.scratch[thread])
+                tallies = np.zeros(2 * num_sums << self._lane_bits, self._real_type)
+                dials = Dials(table, row_length, width - self._lane_bits, own_dials.start, tallies, sums, task_bits)
+                run_tiles(*arguments, tile, spare, dials, start << task_bits, stop << task_bits)
+
+            self._backend.cores.run(work, num_tasks, gates << tile_bits + task_bits, self._stop)
+            if num_sums:
+                self.dial_sums()[:, own_dials.start : own_dials.stop] = sums.reshape(num_rows, -1, num_sums).sum(axis=1)
+
+        return Prepared(run, destinations)
 
     def clear(self, start: int, stop: int) -> None:
         self._run(lambda state, first, last: state[start + first : start + last].fill(0), stop - start, 1)
@@ -128,15 +168,16 @@ class CpuState:
         self._run(transfers.pick, len(draws.chunks), 2 << CHUNK_BITS, addresses, draws, numbers)
         return numbers
 
-    def sum_paulis(self, size_bits: int, groups: PauliGroups) -> float:
-        part_bits = min(size_bits, 20)
-        sums = np.empty(len(groups.flips) << size_bits - part_bits)
+    def sum_paulis(self, one: PauliPass) -> Reals:
+        task_bits = _summing_task_bits(one.row_width + (one.num_rows - 1).bit_length(), one.row_width, one.tile_bits)
+        sums = np.zeros((one.num_rows << one.row_width - one.tile_bits - task_bits, one.num_sums))
+        self._run_paulis(paulis.sum_paulis, len(sums), task_bits, one, task_bits, sums)
+        totals: Reals = sums.reshape(one.num_rows, -1, one.num_sums).sum(axis=1)
+        return totals
 
-        def work(state: Amplitudes, start: int, stop: int) -> None:
-            passes.sum_paulis(state, groups, size_bits, np.empty(2 << CHUNK_BITS), sums, start, stop)
-
-        self._run(work, len(sums), 1 << part_bits)
-        return float(sums.sum())
+    def add_image(self, one: PauliPass, offset: int, is_first: bool, is_last: bool) -> None:
+        num_tiles = one.num_rows << one.row_width - one.tile_bits
+        self._run_paulis(paulis.add_image, num_tiles, 0, one, offset, is_first, is_last)
 
     def sum_image_squares(self, size_bits: int, operator: HermitianSum) -> float:
         sums = np.empty(1 << size_bits - CHUNK_BITS)
@@ -178,3 +219,17 @@ class CpuState:
             kernel(self._amplitudes, *arguments, start, stop)
 
         self._backend.cores.run(work, num_tasks, PASS_WORK * task_size, self._stop)
+
+    def _run_paulis(
+        self, kernel: Callable[..., object], num_tasks: int, task_bits: int, one: PauliPass, *arguments: Any
+    ) -> None:
+        def work(thread: int, start: int, stop: int) -> None:
+            room = self._backend.scratch[thread][0].view(self._real_type)
+            kernel(self._amplitudes.view(self._real_type), one, *arguments, room, start, stop)
+
+        self._backend.cores.run(work, num_tasks, PASS_WORK + len(one.terms) << one.tile_bits + task_bits, self._stop)
+
+
+def _summing_task_bits(size_bits: int, row_width: int, tile_bits: int) -> int:
+    """A task is 2 to this many tiles, all in one row."""
+    return max(min(size_bits - MOST_SUMMING_TASK_BITS, row_width) - tile_bits, 0)

@@ -1,16 +1,15 @@
 """Runs a program on tiles: load one into scratch memory, sweep it, store it back."""
 
-from typing import Any, TypeAlias
-
-from numpy.typing import NDArray
-
 from ketserve_kernels.bits import count_bits, count_subsets, deposit, next_subset
 from ketserve_kernels.cpu.denormals import FLUSH_DENORMALS, set_denormal_mode
-from ketserve_kernels.cpu.program import TRADE, Program
+from ketserve_kernels.cpu.dials import Dials, dial_phase, move_sums, turn
+from ketserve_kernels.cpu.program import DIAL_PHASE, TRADE, Program
+from ketserve_kernels.cpu.scratch import row_at
 from ketserve_kernels.cpu.vectors import (
-    VECTOR_BYTES,
+    Parts,
     Row,
     blend,
+    count_lanes,
     gather,
     lanes_where,
     load,
@@ -26,26 +25,7 @@ from ketserve_kernels.cpu.vectors import (
     zeros_like,
 )
 from ketserve_kernels.jit import Record, jit_inline, jit_kernel
-from ketserve_kernels.stage import AVERAGE, EXCHANGE, FLIP, LOOKUP, MATRIX_1, MATRIX_2, PHASE, ROTATE
-
-Parts: TypeAlias = NDArray[Any]
-"""Real and imaginary parts, in the precision of the state."""
-
-
-@jit_inline
-def _lanes(tile: Parts) -> int:
-    return VECTOR_BYTES // tile.itemsize
-
-
-@jit_inline
-def _at(tile: Parts, row: int) -> int:
-    """Where a row is. Gaps spread every group over all the cache's sets; disjoint row bits still add."""
-    return (row + (row >> 5) + (row >> 10)) * 2 * _lanes(tile)
-
-
-def scratch_bytes(row_bits: int) -> int:
-    return ((1 << row_bits) * 17 // 16 + 1) * 2 * VECTOR_BYTES
-
+from ketserve_kernels.stage import AVERAGE, EXCHANGE, FLIP, LOOKUP, MATRIX_1, MATRIX_2, PHASE, ROTATE, TURN
 
 @jit_inline
 def _factor(program: Program, command: Record, place: int) -> Row:
@@ -69,7 +49,7 @@ def _put(tile: Parts, at: int, new: Row, old: Row, lanes: int) -> None:
 def _phase(tile: Parts, base: int, free: int, factor: Row) -> None:
     row = 0
     for _ in range(count_subsets(free)):
-        at = base + _at(tile, row)
+        at = base + row_at(tile, row)
         store(tile, at, times(factor, load(tile, at)))
         row = next_subset(row, free)
 
@@ -78,7 +58,7 @@ def _phase(tile: Parts, base: int, free: int, factor: Row) -> None:
 def _rotate(tile: Parts, base: int, free: int, step: int, factor: Row, slope: Row) -> None:
     row = 0
     for _ in range(count_subsets(free)):
-        at = base + _at(tile, row)
+        at = base + row_at(tile, row)
         x, y = load(tile, at), times(factor, load(tile, at + step))
         store(tile, at, real_times_plus(negated(slope), y, x))
         store(tile, at + step, real_times_plus(slope, x, y))
@@ -89,7 +69,7 @@ def _rotate(tile: Parts, base: int, free: int, step: int, factor: Row, slope: Ro
 def _flip(tile: Parts, base: int, free: int, step: int, lanes: int) -> None:
     row = 0
     for _ in range(count_subsets(free)):
-        at = base + _at(tile, row)
+        at = base + row_at(tile, row)
         x, y = load(tile, at), load(tile, at + step)
         _put(tile, at, y, x, lanes)
         _put(tile, at + step, x, y, lanes)
@@ -100,7 +80,7 @@ def _flip(tile: Parts, base: int, free: int, step: int, lanes: int) -> None:
 def _trade(tile: Parts, base: int, free: int, step: int, bit: int) -> None:
     row = 0
     for _ in range(count_subsets(free)):
-        at = base + _at(tile, row)
+        at = base + row_at(tile, row)
         x, y = load(tile, at), load(tile, at + step)
         store(tile, at, lanes_where(x, y, bit, 0))
         store(tile, at + step, lanes_where(x, y, bit, 1))
@@ -112,7 +92,7 @@ def _mix_two(tile: Parts, base: int, free: int, step: int, lanes: int, numbers: 
     a, b, c, d = splat(numbers, start), splat(numbers, start + 2), splat(numbers, start + 4), splat(numbers, start + 6)
     row = 0
     for _ in range(count_subsets(free)):
-        at = base + _at(tile, row)
+        at = base + row_at(tile, row)
         x, y = load(tile, at), load(tile, at + step)
         _put(tile, at, times_plus(b, y, times(a, x)), x, lanes)
         _put(tile, at + step, times_plus(d, y, times(c, x)), y, lanes)
@@ -129,7 +109,7 @@ def _dot_four(numbers: Parts, start: int, w: Row, x: Row, y: Row, z: Row) -> Row
 def _mix_four(tile: Parts, base: int, free: int, low: int, high: int, lanes: int, numbers: Parts, start: int) -> None:
     row = 0
     for _ in range(count_subsets(free)):
-        at = base + _at(tile, row)
+        at = base + row_at(tile, row)
         w, x, y, z = load(tile, at), load(tile, at + low), load(tile, at + high), load(tile, at + low + high)
         a, b = _dot_four(numbers, start, w, x, y, z), _dot_four(numbers, start + 8, w, x, y, z)
         c, d = _dot_four(numbers, start + 16, w, x, y, z), _dot_four(numbers, start + 24, w, x, y, z)
@@ -146,7 +126,7 @@ def _mix_four(tile: Parts, base: int, free: int, low: int, high: int, lanes: int
 def _average(tile: Parts, base: int, free: int, low: int, high: int, slope: Row) -> None:
     row = 0
     for _ in range(count_subsets(free)):
-        at = base + _at(tile, row)
+        at = base + row_at(tile, row)
         w, x, y, z = load(tile, at), load(tile, at + low), load(tile, at + high), load(tile, at + low + high)
         total = plus(plus(w, x), plus(y, z))
         store(tile, at, real_times_plus(slope, total, w))
@@ -158,11 +138,11 @@ def _average(tile: Parts, base: int, free: int, low: int, high: int, slope: Row)
 
 @jit_inline
 def _mix_many(tile: Parts, base: int, command: Record, program: Program, tables: Parts, inputs: Parts) -> None:
-    size, width, rows, row = command.first, 2 * _lanes(tile), program.offsets[command.offsets :], 0
+    size, width, rows, row = command.first, 2 * count_lanes(tile), program.offsets[command.offsets :], 0
     for _ in range(count_subsets(command.free)):
-        origin = base + _at(tile, row)
+        origin = base + row_at(tile, row)
         for column in range(size):
-            store(inputs, column * width, load(tile, origin + _at(tile, rows[column])))
+            store(inputs, column * width, load(tile, origin + row_at(tile, rows[column])))
         for first in range(0, size, 4):
             a = b = c = d = zeros_like(tile)
             entry = command.table + 2 * ((first & ~7) * size + (first & 7))
@@ -172,7 +152,7 @@ def _mix_many(tile: Parts, base: int, command: Record, program: Program, tables:
                 c, d = times_plus(splat(tables, entry + 4), x, c), times_plus(splat(tables, entry + 6), x, d)
                 entry += 16
             for index in range(first, first + 4):
-                _put(tile, origin + _at(tile, rows[index]), a, load(inputs, index * width), command.lanes)
+                _put(tile, origin + row_at(tile, rows[index]), a, load(inputs, index * width), command.lanes)
                 a, b, c = b, c, d
         row = next_subset(row, command.free)
 
@@ -186,9 +166,9 @@ def _look_up(tile: Parts, base: int, place: int, command: Record, program: Progr
     # A parity has only these two factors, so its rows need no gather.
     even = gather(tables, command.table, number, program.offsets, command.offsets)
     odd = gather(tables, command.table, number ^ 1, program.offsets, command.offsets)
-    row, index = 0, command.offsets + _lanes(tile)
+    row, index = 0, command.offsets + count_lanes(tile)
     for _ in range(count_subsets(command.free)):
-        offset, at = program.offsets[index], base + _at(tile, row)
+        offset, at = program.offsets[index], base + row_at(tile, row)
         if offset <= 1:
             factor = odd if offset else even
         elif command.second:
@@ -203,10 +183,10 @@ def _look_up(tile: Parts, base: int, place: int, command: Record, program: Progr
 
 @jit_inline
 def _run_command(
-    tile: Parts, row: int, place: int, command: Record, program: Program, tables: Parts, spare: Parts
+    tile: Parts, row: int, place: int, command: Record, program: Program, tables: Parts, spare: Parts, dials: Dials
 ) -> None:
     kind, free, lanes, numbers = command.kind, command.free, command.lanes, program.numbers
-    base, first, second = _at(tile, row | command.fixed), _at(tile, command.first), _at(tile, command.second)
+    base, first, second = row_at(tile, row | command.fixed), row_at(tile, command.first), row_at(tile, command.second)
     if kind == ROTATE:
         _rotate(tile, base, free, first, _factor(program, command, place), splat(numbers, 2 * command.stop))
     elif kind == PHASE:
@@ -219,6 +199,10 @@ def _run_command(
         _mix_two(tile, base + first, free, second - first, -1, numbers, 2 * command.start)
     elif kind == MATRIX_1:
         _mix_two(tile, base, free, first, lanes, numbers, 2 * command.start)
+    elif kind == TURN:
+        turn(tile, base, free, first, place, program.terms[command.start].dial, dials)
+    elif kind == DIAL_PHASE:
+        dial_phase(tile, base, place, command, program, dials)
     elif kind == AVERAGE:
         _average(tile, base, free, first, second, splat(numbers, 2 * command.stop))
     elif kind == TRADE:
@@ -246,17 +230,18 @@ def run_tiles(
     stored: int,
     tile: Parts,
     spare: Parts,
+    dials: Dials,
     start: int,
     stop: int,
 ) -> None:
     """Runs tiles `start` up to `stop`. Amplitudes from `stored` on are zero, and are not read."""
-    commands, num_rows, row_addresses = program.commands, len(program.store_order), tile_mask & -_lanes(tile)
+    commands, num_rows, row_addresses = program.commands, len(program.store_order), tile_mask & -count_lanes(tile)
     row_bits, callers_mode = count_bits(row_addresses), set_denormal_mode(FLUSH_DENORMALS)
     for number in range(start, stop):
         origin, offset = deposit(number, ~tile_mask), 0
         for row in range(num_rows):
             address = origin | offset
-            store(tile, _at(tile, row), load_interleaved(state, 2 * address) if address < stored else zeros_like(tile))
+            store(tile, row_at(tile, row), load_interleaved(state, 2 * address) if address < stored else zeros_like(tile))
             offset = next_subset(offset, row_addresses)
 
         first = 0
@@ -270,11 +255,12 @@ def run_tiles(
                 for index in range(first, last):
                     command = commands[index]
                     if place & command.controls == command.values:
-                        _run_command(tile, row, place, command, program, tables, spare)
+                        _run_command(tile, row, place, command, program, tables, spare, dials)
                 row = next_subset(row, num_rows - 1 & ~group)
             first = last
+        move_sums(dials, number)
 
         for row in range(num_rows):
-            store_interleaved(state, 2 * (origin | offset), load(tile, _at(tile, program.store_order[row])))
+            store_interleaved(state, 2 * (origin | offset), load(tile, row_at(tile, program.store_order[row])))
             offset = next_subset(offset, row_addresses)
     set_denormal_mode(callers_mode)

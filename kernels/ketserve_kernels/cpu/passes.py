@@ -2,17 +2,16 @@
 
 import numpy as np
 
-from ketserve.values import Integers, Reals
+from ketserve.values import Reals
 from ketserve_kernels.backend import (
     CHUNK_BITS,
     STRIP_BITS,
     Amplitudes,
     HermitianSum,
-    PauliGroups,
     PowerXor,
     Reduction,
 )
-from ketserve_kernels.bits import count_bits, count_subsets, deposit, next_subset
+from ketserve_kernels.bits import count_bits, count_subsets, deposit, next_subset, xor_columns
 from ketserve_kernels.jit import jit, jit_helper, jit_kernel, jit_sum
 
 STRIP, CHUNK = 1 << STRIP_BITS, 1 << CHUNK_BITS
@@ -22,14 +21,6 @@ STRIP_SIGNS = 1 - 2 * (np.bitwise_count(np.arange(STRIP)[:, None] & np.arange(ST
 @jit_helper
 def chance(amplitude: complex) -> float:
     return float(np.float64(amplitude.real) ** 2 + np.float64(amplitude.imag) ** 2)
-
-
-@jit_helper
-def _xor_columns(columns: Integers, bits: int) -> int:
-    total = 0
-    for bit in range(len(columns)):
-        total ^= columns[bit] * (bits >> bit & 1)
-    return total
 
 
 @jit_kernel
@@ -53,7 +44,7 @@ def power_xor(state: Amplitudes, permutation: PowerXor, start: int, stop: int) -
 def sum_squares(state: Amplitudes, reduction: Reduction, sums: Reals, start: int, stop: int) -> None:
     within, totals = np.empty(STRIP, np.int64), np.empty(STRIP)
     for index in range(STRIP):
-        within[index] = _xor_columns(reduction.columns[:STRIP_BITS], index)
+        within[index] = xor_columns(reduction.columns[:STRIP_BITS], index)
     for task in range(start, stop):
         origin, offset = reduction.base | deposit(task, reduction.apart), 0
         totals[:] = 0
@@ -66,59 +57,10 @@ def sum_squares(state: Amplitudes, reduction: Reduction, sums: Reals, start: int
                 for index in range(STRIP):
                     totals[index] += chance(strip[index])
             offset = next_subset(offset, reduction.looped)
-        first = _xor_columns(reduction.columns, origin)
+        first = xor_columns(reduction.columns, origin)
         for index in range(STRIP):
             at = first ^ within[index]
             sums[at] = max(sums[at], totals[index]) if reduction.largest else sums[at] + totals[index]
-
-
-@jit_helper
-def _multiply_pairs(state: Amplitudes, flips: int, chunk: int, products: Reals) -> None:
-    top = flips
-    while top & top - 1:
-        top &= top - 1
-    above = -top if flips else 0
-    for pair in range(CHUNK):
-        number = chunk * CHUNK + pair
-        address = number + (number & above)
-        product = np.complex128(state[np.uint64(address ^ flips)]).conjugate() * state[np.uint64(address)]
-        products[pair], products[CHUNK + pair] = product.real, product.imag
-
-
-@jit_helper
-def _transform_strips(strips: Reals) -> None:
-    """Afterwards strip s is the sum of all 16, each negated if it shares an odd number of bits with s."""
-    for bit in range(STRIP_BITS, CHUNK_BITS):
-        for first in range(0, CHUNK, 2 << bit):
-            xs, ys = strips[first:], strips[first + (1 << bit) :]
-            for index in range(1 << bit):
-                xs[index], ys[index] = xs[index] + ys[index], xs[index] - ys[index]
-
-
-@jit_sum
-def sum_paulis(
-    state: Amplitudes, groups: PauliGroups, size_bits: int, products: Reals, sums: Reals, start: int, stop: int
-) -> None:
-    """A task is one of the equal parts into which `sums` divides each group's pass."""
-    parts = len(sums) // len(groups.flips)
-    for task in range(start, stop):
-        group, part, total = task // parts, task % parts, 0.0
-        flips, starts = groups.flips[group], groups.starts[32 * group :]
-        num_chunks = (1 << size_bits - CHUNK_BITS - (flips != 0)) // parts
-        for chunk in range(part * num_chunks, (part + 1) * num_chunks):
-            _multiply_pairs(state, flips, chunk, products)
-            for half in range(2):
-                if starts[16 * half] < starts[16 * half + 16]:
-                    _transform_strips(products[half * CHUNK :])
-            for run in range(32):
-                strip = products[run * STRIP :]
-                for term in range(starts[run], starts[run + 1]):
-                    signs, dot = groups.signs[term], 0.0
-                    row = STRIP_SIGNS[signs & STRIP - 1]
-                    for index in range(STRIP):
-                        dot += row[index] * strip[index]
-                    total += groups.weights[term] * (-dot if count_bits(signs >> CHUNK_BITS & chunk) & 1 else dot)
-        sums[task] = total
 
 
 @jit_helper

@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 from ketserve.values import Complexes, Integers
 from ketserve_kernels.bits import count_bits, deposit, fill_up, lowest_bit, move_bits
 from ketserve_kernels.jit import Record, Records, jit, jit_helper
-from ketserve_kernels.stage import AVERAGE, FLIP, PHASE, ROTATE, WIDE, Shape, Stage
+from ketserve_kernels.stage import AVERAGE, FLIP, NO_DIAL, PHASE, ROTATE, WIDE, Shape, Stage
 
-TRADE = 9
-"""A kind of command beyond the stage's own: row bit `first` trades places with lane bit `second`."""
+# Kinds of command beyond the stage's own:
+TRADE = 10  # Row bit `first` trades places with lane bit `second`.
+DIAL_PHASE = 11  # A PHASE that has a dial.
 
 COMMAND = np.dtype(
     [
@@ -35,7 +36,7 @@ COMMAND = np.dtype(
         ("offsets", np.int64),  # Where its part of Program.offsets begins.
     ]
 )
-TERM = np.dtype([("mask", np.int64), ("value", np.int64), ("lanes", np.int64)])
+TERM = np.dtype([("mask", np.int64), ("value", np.int64), ("lanes", np.int64), ("dial", np.int64)])
 
 
 class Program(NamedTuple):
@@ -193,13 +194,14 @@ def _translate(
             group = move_bits(held, slots) >> lane_bits
             _set_group(commands[first_trade:count], group)
 
-        start = num_terms
+        start, has_dial = num_terms, False
         for place in range(len(operands)):
             term, mask = terms[num_terms], move_bits(operands[place].mask, slots)
             value = operands[place].value if kind >= WIDE else move_bits(operands[place].value, slots)
             term.mask, term.lanes = mask >> lane_bits, _lanes_matching(mask, value, lane_bits)
             term.value = value if kind >= WIDE else value >> lane_bits
-            factors[num_terms] = operands[place].factor
+            factors[num_terms], term.dial = operands[place].factor, operands[place].dial
+            has_dial |= term.dial != NO_DIAL
             num_terms += 1
         if kind == FLIP and (len(operands) > 1 or operands[0].factor != 1):
             phase, selected = commands[count], 1 << slots[instruction.first]
@@ -222,6 +224,8 @@ def _translate(
                 first, second = operands[0].mask, operands[1].mask
             command.first, command.second = move_bits(first, slots) >> lane_bits, move_bits(second, slots) >> lane_bits
             command.free &= ~(command.first | command.second)
+        elif has_dial:
+            command.kind = DIAL_PHASE
         if kind in (ROTATE, AVERAGE):
             factors[num_terms] = instruction.slope
             num_terms += 1

@@ -12,14 +12,24 @@ from numba.core import cgutils, types
 from numba.core.registry import cpu_target
 from numba.core.types.containers import StarArgTuple
 from numba.extending import intrinsic, models, register_model
+from numpy.typing import NDArray
+
+from ketserve_kernels.jit import jit_inline
 
 Row: TypeAlias = Any
+Parts: TypeAlias = NDArray[Any]
+"""Real and imaginary parts, in the precision of the state."""
 Value: TypeAlias = Any
-Parts: TypeAlias = tuple[Value, Value]
+Pair: TypeAlias = tuple[Value, Value]
 
 TRIPLE, _, FEATURES = cpu_target.target_context.codegen().magic_tuple()
 VECTOR_BYTES = 64 if "+avx512f" in FEATURES else 32
 INT32 = ir.IntType(32)
+
+
+@jit_inline
+def count_lanes(array: Parts) -> int:
+    return VECTOR_BYTES // array.itemsize
 
 
 class RowType(types.Type):
@@ -50,7 +60,7 @@ class Emitter:
     def load(self, array: Value, index: Value, part: int) -> Value:
         return self.builder.load(self._address(array, index, part), typ=self.vector, align=4)
 
-    def store(self, array: Value, index: Value, parts: Parts) -> None:
+    def store(self, array: Value, index: Value, parts: Pair) -> None:
         for part, vector in enumerate(parts):
             self.builder.store(vector, self._address(array, index, part), align=4)
 
@@ -106,42 +116,42 @@ def _operation(gives_row: bool = True) -> Callable[[Callable[..., Any]], Callabl
 
 
 @_operation()
-def load(out: Emitter, array: Value, index: Value) -> Parts:
+def load(out: Emitter, array: Value, index: Value) -> Pair:
     return out.load(array, index, 0), out.load(array, index, 1)
 
 
 @_operation(gives_row=False)
-def store(out: Emitter, array: Value, index: Value, row: Parts) -> None:
+def store(out: Emitter, array: Value, index: Value, row: Pair) -> None:
     out.store(array, index, row)
 
 
 @_operation()
-def load_interleaved(out: Emitter, array: Value, index: Value) -> Parts:
+def load_interleaved(out: Emitter, array: Value, index: Value) -> Pair:
     """Reads ordinary complex numbers."""
     halves = out.load(array, index, 0), out.load(array, index, 1)
     return out.shuffle(*halves, lambda lane: 2 * lane), out.shuffle(*halves, lambda lane: 2 * lane + 1)
 
 
 @_operation(gives_row=False)
-def store_interleaved(out: Emitter, array: Value, index: Value, row: Parts) -> None:
+def store_interleaved(out: Emitter, array: Value, index: Value, row: Pair) -> None:
     lower = out.shuffle(*row, lambda lane: lane // 2 + lane % 2 * out.lanes)
     upper = out.shuffle(*row, lambda lane: (lane + out.lanes) // 2 + lane % 2 * out.lanes)
     out.store(array, index, (lower, upper))
 
 
 @_operation()
-def zeros_like(out: Emitter, _array: Value) -> Parts:
+def zeros_like(out: Emitter, _array: Value) -> Pair:
     return out.vector(None), out.vector(None)
 
 
 @_operation()
-def splat(out: Emitter, array: Value, index: Value) -> Parts:
+def splat(out: Emitter, array: Value, index: Value) -> Pair:
     """The complex number at `index`, in every lane."""
     return out.broadcast(out.element(array, index, 0)), out.broadcast(out.element(array, index, 1))
 
 
 @_operation()
-def gather(out: Emitter, array: Value, start: Value, number: Value, offsets: Value, first_offset: Value) -> Parts:
+def gather(out: Emitter, array: Value, start: Value, number: Value, offsets: Value, first_offset: Value) -> Pair:
     """Lane i gets complex number `number ^ offsets[first_offset + i]`, counting from index `start`."""
     builder, parts = out.builder, [out.vector(None)] * 2
     for lane in range(out.lanes):
@@ -152,35 +162,63 @@ def gather(out: Emitter, array: Value, start: Value, number: Value, offsets: Val
 
 
 @_operation()
-def times(out: Emitter, x: Parts, y: Parts) -> Parts:
+def times(out: Emitter, x: Pair, y: Pair) -> Pair:
     builder = out.builder
     return out.fma(builder.fneg(x[1]), y[1], builder.fmul(x[0], y[0])), out.fma(x[1], y[0], builder.fmul(x[0], y[1]))
 
 
 @_operation()
-def times_plus(out: Emitter, x: Parts, y: Parts, z: Parts) -> Parts:
+def times_plus(out: Emitter, x: Pair, y: Pair, z: Pair) -> Pair:
     real = out.fma(out.builder.fneg(x[1]), y[1], out.fma(x[0], y[0], z[0]))
     return real, out.fma(x[1], y[0], out.fma(x[0], y[1], z[1]))
 
 
 @_operation()
-def real_times_plus(out: Emitter, x: Parts, y: Parts, z: Parts) -> Parts:
+def real_times_plus(out: Emitter, x: Pair, y: Pair, z: Pair) -> Pair:
     """real(x) * y + z."""
     return out.fma(x[0], y[0], z[0]), out.fma(x[0], y[1], z[1])
 
 
 @_operation()
-def plus(out: Emitter, x: Parts, y: Parts) -> Parts:
+def parts_times_plus(out: Emitter, x: Pair, y: Pair, z: Pair) -> Pair:
+    """Part by part. The parts of x * y add up to real(conj(x) * y)."""
+    return out.fma(x[0], y[0], z[0]), out.fma(x[1], y[1], z[1])
+
+
+@_operation()
+def times_i(out: Emitter, x: Pair) -> Pair:
+    return out.builder.fneg(x[1]), x[0]
+
+
+@_operation()
+def xor_lanes(out: Emitter, x: Pair, mask: Value) -> Pair:
+    """Lane i gets lane i ^ mask. LLVM has no shuffle by a variable, but makes one instruction of this."""
+    builder, parts, indices = out.builder, [out.vector(None)] * 2, ir.IntType(8 * VECTOR_BYTES // out.lanes)
+    narrow = builder.trunc(mask, indices) if indices != mask.type else mask
+    sources = builder.xor(out.broadcast(narrow), ir.VectorType(indices, out.lanes)(list(range(out.lanes))))
+    for lane in range(out.lanes):
+        source = builder.extract_element(sources, INT32(lane))
+        parts = [builder.insert_element(parts[part], builder.extract_element(x[part], source), INT32(lane)) for part in (0, 1)]
+    return parts[0], parts[1]
+
+
+@_operation()
+def imaginary_times(out: Emitter, x: Pair, y: Pair) -> Pair:
+    return out.builder.fmul(x[1], y[0]), out.builder.fmul(x[1], y[1])
+
+
+@_operation()
+def plus(out: Emitter, x: Pair, y: Pair) -> Pair:
     return out.builder.fadd(x[0], y[0]), out.builder.fadd(x[1], y[1])
 
 
 @_operation()
-def negated(out: Emitter, x: Parts) -> Parts:
+def negated(out: Emitter, x: Pair) -> Pair:
     return out.builder.fneg(x[0]), out.builder.fneg(x[1])
 
 
 @_operation()
-def blend(out: Emitter, chosen: Parts, otherwise: Parts, lanes: Value) -> Parts:
+def blend(out: Emitter, chosen: Pair, otherwise: Pair, lanes: Value) -> Pair:
     """Takes from `chosen` the lanes whose bit is set in `lanes`."""
     builder, words = out.builder, ir.VectorType(INT32, out.lanes)
     bits = builder.and_(out.broadcast(builder.trunc(lanes, INT32)), words([1 << lane for lane in range(out.lanes)]))
@@ -189,7 +227,7 @@ def blend(out: Emitter, chosen: Parts, otherwise: Parts, lanes: Value) -> Parts:
 
 
 @_operation()
-def lanes_where(out: Emitter, x: Parts, y: Parts, bit: Value, value: Value) -> Parts:
+def lanes_where(out: Emitter, x: Pair, y: Pair, bit: Value, value: Value) -> Pair:
     """The lanes of x and y whose `bit` equals `value`. That bit then tells which of the two a lane came from."""
     builder, result = out.builder, x
     for known_bit in range(out.lanes.bit_length() - 1):

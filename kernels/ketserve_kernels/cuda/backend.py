@@ -20,16 +20,19 @@ from ketserve_kernels.backend import (
     Draws,
     HermitianSum,
     Mixture,
-    PauliGroups,
+    PauliPass,
     PowerXor,
     Reduction,
+    RowLimits,
     Stop,
 )
 from ketserve_kernels.buffers import Buffer, BufferPool
 from ketserve_kernels.cuda.driver import Driver, Event, Memory
-from ketserve_kernels.cuda.encoder import Encoder
-from ketserve_kernels.cuda.kernels import Kernels
-from ketserve_kernels.stage import Shape, Stage
+from ketserve_kernels.cuda.encoder import Encoded, Encoder
+from ketserve_kernels.cuda.kernels import Compiled, Kernels
+from ketserve_kernels.cuda.launch import DIALS
+from ketserve_kernels.cuda.sums import RowSums
+from ketserve_kernels.stage import Prepared, Shape, Stage
 
 MARK_EVERY = 1 << 28
 """Amplitudes passed over between two marks. At most three marks are in flight, which keeps a cancel prompt."""
@@ -39,6 +42,12 @@ MANY_BLOCKS = 2048
 GRAM_TILE_BITS = STRIP_BITS // 2
 LONGEST_LAUNCH_BITS = 32
 """A readout that would take more than 2^32 light steps takes several launches, so that it can be cancelled."""
+LONGEST_PAULI_LAUNCH_BITS = 37
+"""Likewise for terms times amplitudes."""
+SWEEP_BYTES = 256 << 20
+"""The rows of a sweep are part of its workspace."""
+NO_DIALS = np.zeros(1, DIALS)
+TILING = np.dtype([("columns", np.int64, (48,))])
 
 
 class CudaBackend:
@@ -53,6 +62,10 @@ class CudaBackend:
     def free_bytes(self) -> int:
         return self.buffers.free_bytes()
 
+    def row_limits(self, precision: Precision, widest: int) -> RowLimits:
+        most_size = (SWEEP_BYTES // AMPLITUDE_TYPES[precision].itemsize).bit_length() - 1
+        return RowLimits(self._kernels[precision].shape.tile_bits, most_size - 1, most_size)
+
     def borrow(self, num_qubits: int, precision: Precision, stop: Stop, is_alone: bool) -> "CudaState":
         buffer = self.buffers.borrow(state_bytes(num_qubits, precision), is_alone)
         return CudaState(self, self._kernels[precision], buffer, stop)
@@ -64,26 +77,44 @@ class CudaState:
         self._buffer = buffer
         self._encoder = Encoder(kernels.shape, kernels.amplitude_type)
         self._tables: Memory | None = None
+        self._dials: Memory | None = None
+        self._dials_shape = (1, 0)
+        self._dial_sums: RowSums | None = None
         self._marks: deque[Event] = deque()
         self._unmarked_work = 0
 
-    def shape(self, widest: int) -> Shape:
+    def shape(self, widest: int, size_bits: int, row_bits: int) -> Shape:
         return self._kernels.shape
+
+    def pauli_tile(self, width: int) -> tuple[int, int]:
+        return self._kernels.pauli_tile_bits, self._kernels.shape.low_bits - 1
 
     def load_tables(self, tables: Complexes) -> None:
         self._tables = None
         if len(tables):
             self._tables = self._driver.upload(tables.astype(self._kernels.amplitude_type, copy=False))
 
-    def run(self, stage: Stage) -> Integers:
-        kernels, destinations = self._kernels, np.arange(MAX_QUBITS)
-        blocks = 1 << stage.size_bits - kernels.shape.tile_bits
-        pointers = np.int64(self._buffer.memory.ptr), np.int64(self._tables.ptr if self._tables else 0)
-        for launch in self._encoder.encode(stage, destinations):
-            arguments = *pointers, *launch
-            self._driver.launch(kernels.stage, blocks, kernels.stage_threads, arguments, kernels.stage_shared_bytes)
-            self._pace(1 << stage.size_bits)
-        return destinations
+    def load_dials(self, dials: Complexes, sums: bool) -> None:
+        self._dials = self._dial_sums = None
+        if dials.size:
+            self._dials = self._driver.upload(dials.astype(self._kernels.amplitude_type, copy=False))
+        self._dials_shape = dials.shape
+        if sums:
+            self._dial_sums = RowSums(self._driver, self._kernels.passes["add_parts"], *dials.shape)
+
+    def dial_sums(self) -> Reals:
+        assert self._dial_sums
+        return self._dial_sums.fetch()
+
+    def prepare(self, shape: Shape, stage: Stage) -> Prepared:
+        destinations, size_bits = np.arange(MAX_QUBITS), stage.size_bits
+        launches = list(self._encoder.encode(stage, destinations))
+
+        def run() -> None:
+            for launch in launches:
+                self._run_stage(launch, size_bits)
+
+        return Prepared(run, destinations)
 
     def clear(self, start: int, stop: int) -> None:
         self._launch("clear", min(-(-(stop - start) >> STRIP_BITS), 16 * MANY_BLOCKS), start, stop)
@@ -114,14 +145,22 @@ class CudaState:
     def pick(self, addresses: AddressMap, draws: Draws) -> Integers:
         return self._fetch(np.empty(len(draws.fractions), np.int64), "pick", len(draws.chunks), addresses, *draws)
 
-    def sum_paulis(self, size_bits: int, groups: PauliGroups) -> float:
-        uploaded = [self._driver.upload(array) for array in groups]
-        parts = min(1 << size_bits - CHUNK_BITS - 1, MANY_BLOCKS)
-        at_once, total = max((1 << 30) >> size_bits, 1), 0.0
-        for first in range(0, len(groups.flips), at_once):
-            blocks = parts * min(at_once, len(groups.flips) - first)
-            total += self._fetch(np.empty(blocks), "sum_paulis", blocks, size_bits, first, parts, *uploaded).sum()
-        return total
+    def sum_paulis(self, one: PauliPass) -> Reals:
+        sums = RowSums(self._driver, self._kernels.passes["add_parts"], one.num_rows, one.num_sums)
+        terms, row_tiles = self._driver.upload(one.terms), 1 << one.row_width - one.tile_bits
+        for first, blocks, parts in sums.launches(row_tiles, range(one.num_sums), _pauli_launch_bits(one)):
+            counts = len(one.terms), one.num_sums, one.first_row * row_tiles + first
+            self._start(self._kernels.sum_paulis, blocks, one.columns.view(TILING), terms.ptr, *counts, parts)
+            self._pace(blocks * len(one.terms) << one.tile_bits)
+        return sums.fetch()
+
+    def add_image(self, one: PauliPass, offset: int, is_first: bool, is_last: bool) -> None:
+        terms, tiles = self._driver.upload(one.terms), one.num_rows << one.row_width - one.tile_bits
+        blocks = min(tiles, 1 << _pauli_launch_bits(one))
+        for first in range(0, tiles, blocks):
+            arguments = terms.ptr, len(one.terms), offset, is_first, is_last, first
+            self._start(self._kernels.add_image, blocks, one.columns.view(TILING), *arguments)
+            self._pace(blocks * len(one.terms) << one.tile_bits)
 
     def sum_image_squares(self, size_bits: int, operator: HermitianSum) -> float:
         uploaded = [self._driver.upload(array) for array in operator]
@@ -175,7 +214,28 @@ class CudaState:
         self.finish()
         self._backend.buffers.give_back(self._buffer)
         # A traceback or a closed register may keep this object alive.
-        del self._buffer, self._tables
+        del self._buffer, self._tables, self._dials, self._dial_sums
+
+    def _run_stage(self, launch: Encoded, size_bits: int) -> None:
+        kernels, block_bits = self._kernels, size_bits - self._kernels.shape.tile_bits
+        arguments = self._tables.ptr if self._tables else 0, launch.program, launch.constants
+        if not launch.dials:
+            self._start(kernels.stage, 1 << block_bits, *arguments, NO_DIALS)
+            return self._pace(1 << size_bits)
+        assert self._dials
+        num_rows, row_length = self._dials_shape
+        row_shift = block_bits - (num_rows.bit_length() - 1)
+        table = self._dials.ptr + launch.dials.start * kernels.amplitude_type.itemsize
+        sums = self._dial_sums
+        for first, blocks, parts in sums.launches(1 << row_shift, launch.dials, block_bits) if sums else [(0, 1 << block_bits, 0)]:
+            dials = np.array([(table, parts, row_length, len(launch.dials), first, row_shift)], DIALS)
+            self._start(kernels.stage_with_dials, blocks, *arguments, dials)
+            self._pace(blocks << kernels.shape.tile_bits)
+
+    def _start(self, compiled: Compiled, blocks: int, *arguments: int | NDArray[Any]) -> None:
+        """Runs a kernel on the state and on whole numbers or structures."""
+        values = [np.int64(item) if isinstance(item, int) else item for item in (self._buffer.memory.ptr, *arguments)]
+        self._driver.launch(compiled.kernel, blocks, compiled.threads, values, compiled.shared_bytes)
 
     def _pace(self, work: int) -> None:
         self._unmarked_work += max(work, LAUNCH_WORK)
@@ -201,3 +261,7 @@ class CudaState:
         self._launch(name, blocks, *arguments, memory)
         self._driver.download(memory, result)
         return result
+
+
+def _pauli_launch_bits(one: PauliPass) -> int:
+    return max(LONGEST_PAULI_LAUNCH_BITS - len(one.terms).bit_length() - one.tile_bits, 9)

@@ -1,14 +1,15 @@
 """Encodes a stage as launches of the stage kernel."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ketserve.values import Integers
+from ketserve_kernels.backend import MOST_SUMS
 from ketserve_kernels.bits import count_bits, fill_up, move_bits
 from ketserve_kernels.cuda import slots
-from ketserve_kernels.cuda.instructions import put_instruction, registers_where
+from ketserve_kernels.cuda.instructions import count_dials, put_instruction, registers_where
 from ketserve_kernels.cuda.launch import (
     LAUNCH,
     PROGRAM_CELLS,
@@ -23,12 +24,19 @@ from ketserve_kernels.stage import (
     WIDE,
     Shape,
     Stage,
+    dials_of,
 )
 
-SPARE_CELLS = 3 * MOST_TERMS + 64
+SPARE_CELLS = 4 * MOST_TERMS + 64
 """Room for the longest instruction, with a transposition before and after it."""
 MOST_WIDE_ROWS = 128
 """A launch ends once its wide matrices have this many rows together, since a cancel has to wait for it."""
+
+
+class Encoded(NamedTuple):
+    program: Records
+    constants: Records
+    dials: range
 
 
 class Encoder:
@@ -40,13 +48,15 @@ class Encoder:
         self._launches["thread_bits"] = shape.tile_bits - shape.held_bits
         self._launches["held_bits"] = shape.held_bits
 
-    def encode(self, stage: Stage, destinations: Integers) -> Iterator[tuple[Records, Records]]:
-        """Yields each launch's program and constants, valid until the next, and updates `destinations`."""
-        start = 0
+    def encode(self, stage: Stage, destinations: Integers) -> Iterator[Encoded]:
+        """Yields each launch, and updates `destinations`."""
+        start, end = 0, dials_of(stage).start
         while True:
+            self._launches["first_dial"] = first = end
             start = _encode(self._launches, stage, self._shape.low_bits, start, destinations)
             constants = self._launches["constants"][0].astype(self._amplitude_type)
-            yield self._launches["program"], constants.view(self._constants_type)
+            end += self._launches["num_dials"].item()
+            yield Encoded(self._launches["program"].copy(), constants.view(self._constants_type), range(first, end))
             if start == len(stage.instructions):
                 return
 
@@ -83,7 +93,7 @@ def _encode(launches: Records, stage: Stage, low_bits: int, start: int, destinat
     """Encodes as many instructions from `start` on as fit, and returns where the next launch starts."""
     launch, tile, instructions = launches[0], stage.tile, stage.instructions
     program, addresses = launch.program, slots.sorted_bits(tile)
-    launch.num_cells = launch.num_constants = program.num_instructions = 0
+    launch.num_cells = launch.num_constants = launch.num_dials = program.num_instructions = 0
     for slot in range(RUN_BITS, len(addresses)):
         program.from_bit[slot - RUN_BITS] = -1 << addresses[slot] - RUN_BITS
     # A tile is always stored with its slots in order, so a later launch finds them as this one leaves them.
@@ -97,10 +107,10 @@ def _encode(launches: Records, stage: Stage, low_bits: int, start: int, destinat
     wide_rows, index = 0, start
     while index < len(instructions):
         is_full = launch.num_cells + SPARE_CELLS > PROGRAM_CELLS or launch.num_constants + 16 > PROGRAM_CONSTANTS
-        if is_full or wide_rows >= MOST_WIDE_ROWS:
-            return index
         instruction = instructions[index]
         operands = stage.operands[instruction.start : instruction.stop]
+        if is_full or wide_rows >= MOST_WIDE_ROWS or launch.num_dials + count_dials(operands) > MOST_SUMS:
+            return index
         too_wide_to_hold = instruction.kind == WIDE and len(operands) > launch.held_bits
         if instruction.held != slots.held_now(launch) and not too_wide_to_hold:
             flips = _leading_plain_flips(instructions[index:], stage.operands)
@@ -111,6 +121,7 @@ def _encode(launches: Records, stage: Stage, low_bits: int, start: int, destinat
                 continue
         index += 1
         put_instruction(launch, instruction, operands, tile)
+        launch.num_dials += count_dials(operands)
         if instruction.kind == WIDE:
             wide_rows += 1 << len(operands)
 

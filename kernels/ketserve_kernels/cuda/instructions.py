@@ -23,8 +23,10 @@ from ketserve_kernels.stage import (
     LOOKUP,
     MATRIX_1,
     MATRIX_2,
+    NO_DIAL,
     PHASE,
     ROTATE,
+    TURN,
     WIDE,
 )
 
@@ -53,6 +55,28 @@ def _put_terms(launch: Record, terms: Records) -> None:
         if index:
             put_pair(launch, move_bits(terms[index].mask, launch.slots), move_bits(terms[index].value, launch.slots))
         put_number(launch, terms[index].factor)
+
+
+@jit_helper
+def count_dials(operands: Records) -> int:
+    count = 0
+    for index in range(len(operands)):
+        count += operands[index].dial != NO_DIAL
+    return count
+
+
+@jit_helper
+def _put_dial_phase(launch: Record, mask: int, value: int, terms: Records) -> None:
+    if mask == value and 0 < count_bits(mask) <= 2:
+        begin(launch, OPCODES.dial_phase + (mask >> REGISTERS), len(terms))
+    else:
+        begin(launch, OPCODES.dial_phase, len(terms))
+        put_cell(launch, registers_where(launch, mask, value, 0))
+    for index in range(len(terms)):
+        term = terms[index]
+        put_pair(launch, move_bits(term.mask, launch.slots), move_bits(term.value, launch.slots))
+        put_number(launch, term.factor)
+        put_cell(launch, NO_DIAL if term.dial == NO_DIAL else term.dial - launch.first_dial)
 
 
 @jit_helper
@@ -175,6 +199,8 @@ def put_instruction(launch: Record, instruction: Record, operands: Records, tile
     kind, register = instruction.kind, launch.slots[instruction.first] - REGISTERS
     if kind == PHASE:
         mask, value = move_bits(instruction.controls, launch.slots), move_bits(instruction.values, launch.slots)
+        if count_dials(operands):
+            return _put_dial_phase(launch, mask, value, operands)
         if mask == value and count_bits(mask) <= 2:
             begin(launch, OPCODES.phase + (mask >> REGISTERS), len(operands) - 1)
         else:
@@ -185,6 +211,8 @@ def put_instruction(launch: Record, instruction: Record, operands: Records, tile
         begin(launch, OPCODES.rotate + register, len(operands) - 1)
         put_constant(launch, complex(instruction.slope))
         _put_terms(launch, operands)
+    elif kind == TURN:
+        begin(launch, OPCODES.turn + register, operands[0].dial - launch.first_dial)
     elif kind == FLIP:
         begin(launch, OPCODES.flip + register, len(operands) - 1)
         _put_controls(launch, instruction, 1 << register)

@@ -1,17 +1,20 @@
 """Compiles the kernels, with tiles that suit the device."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from ketserve.operators import Precision
-from ketserve_kernels.backend import AMPLITUDE_TYPES
-from ketserve_kernels.cuda.driver import Driver
+from ketserve_kernels.backend import AMPLITUDE_TYPES, MOST_SUMS
+from ketserve_kernels.cuda.driver import Driver, Kernel
 from ketserve_kernels.cuda.launch import PROGRAM_CELLS, PROGRAM_CONSTANTS
 from ketserve_kernels.stage import Shape
 
 PASSES = {
-    "passes.cu": ("clear", "power_xor", "sum_squares", "sum_paulis", "sum_image_squares"),
+    "passes.cu": ("clear", "power_xor", "sum_squares", "add_parts", "sum_image_squares"),
     "transfers.cu": ("gather", "scatter", "pick", "mix", "compare", "gram"),
 }
+PAULI_OWN_BITS = 4
+"""As in paulis.cu."""
 SHARED_BYTES_RESERVED = 1024
 """The system takes this much for each block."""
 
@@ -48,7 +51,14 @@ def defines_for(tuning: Tuning, precision: Precision) -> dict[str, object]:
         "BLOCKS_PER_SM": tuning.blocks_per_sm,
         "PROGRAM_CELLS": PROGRAM_CELLS,
         "PROGRAM_CONSTANTS": PROGRAM_CONSTANTS,
+        "MOST_SUMS": MOST_SUMS,
     }
+
+
+class Compiled(NamedTuple):
+    kernel: Kernel
+    threads: int
+    shared_bytes: int
 
 
 class Kernels:
@@ -59,7 +69,19 @@ class Kernels:
         tile_bits, defines = tuning.held_bits + tuning.thread_bits, defines_for(tuning, precision)
         self.amplitude_type = AMPLITUDE_TYPES[precision]
         self.shape = Shape(tile_bits, tuning.held_bits, tuning.low_bits, tuning.low_bits, cheap_bits=24)
-        self.stage_threads = 1 << tuning.thread_bits
-        self.stage_shared_bytes = tile_bytes(tuning, precision)
-        self.stage = driver.compile("stage.cu", "run_stage", defines, self.stage_shared_bytes)
-        self.passes = {name: driver.compile(source, name, defines, 0) for source in PASSES for name in PASSES[source]}
+        self.pauli_tile_bits = tuning.thread_bits + PAULI_OWN_BITS
+        threads, size = 1 << tuning.thread_bits, self.amplitude_type.itemsize
+        stage_bytes, pauli_bytes = tile_bytes(tuning, precision), size << self.pauli_tile_bits
+        tallies = MOST_SUMS * threads // 32
+
+        def build(source: str, name: str, threads: int, shared_bytes: int, **more: int) -> Compiled:
+            return Compiled(driver.compile(source, name, defines | more, shared_bytes), threads, shared_bytes)
+
+        with ThreadPoolExecutor() as pool:
+            dial_bytes = stage_bytes + MOST_SUMS * size + tallies * size // 2
+            with_dials = pool.submit(build, "stage.cu", "run_stage", threads, dial_bytes, HAS_DIALS=1)
+            self.stage = build("stage.cu", "run_stage", threads, stage_bytes, HAS_DIALS=0)
+            self.sum_paulis = build("paulis.cu", "sum_paulis", threads, pauli_bytes + 8 * tallies)
+            self.add_image = build("paulis.cu", "add_image", threads, pauli_bytes)
+            self.passes = {name: driver.compile(file, name, defines, 0) for file in PASSES for name in PASSES[file]}
+            self.stage_with_dials = with_dials.result()

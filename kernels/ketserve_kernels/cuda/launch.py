@@ -26,6 +26,8 @@ class Opcodes(NamedTuple):
     exchange: int = 96
     average: int = 128
     channel: int = 144
+    turn: int = 176
+    dial_phase: int = 184
 
 
 OPCODES = Opcodes()
@@ -44,6 +46,18 @@ PROGRAM = np.dtype(
     ]
 )
 
+DIALS = np.dtype(
+    [
+        ("table", np.int64),
+        ("parts", np.int64),
+        ("row_length", np.uint32),
+        ("count", np.uint32),
+        ("first_block", np.uint32),
+        ("row_shift", np.uint32),
+    ]
+)
+"""As in dials.cuh."""
+
 REGISTERS = 32
 """In `Launch.slots`, registers start here. So a mask moved to slots has the thread's place in its low 32 bits."""
 
@@ -53,6 +67,8 @@ LAUNCH = np.dtype(
         ("constants", np.complex128, (PROGRAM_CONSTANTS,)),
         ("num_cells", np.int64),
         ("num_constants", np.int64),
+        ("first_dial", np.int64),
+        ("num_dials", np.int64),
         ("is_single", np.int64),
         ("thread_bits", np.int64),
         ("held_bits", np.int64),

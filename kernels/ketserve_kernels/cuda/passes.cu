@@ -59,47 +59,18 @@ KERNEL sum_squares(const Amplitude* state, i64 base, i64 apart, i64 looped, cons
   if (!(threadIdx.x & summed_threads)) sums[sum] = total;
 }
 
-// Adds 16 runs of terms. After a Walsh-Hadamard transform over its strips, a thread needs one product for each term.
-INLINE double add_terms(double (&products)[STRIPS], i64 pair, const i64* starts, const i64* signs,
-                        const double* weights) {
-  if (starts[0] == starts[STRIPS]) return 0;
-  UNROLL for (int bit = 1; bit < STRIPS; bit *= 2) {
-    UNROLL for (int strip = 0; strip < STRIPS; strip++) {
-      if (strip & bit) continue;
-      const double x = products[strip], y = products[strip | bit];
-      products[strip] = x + y;
-      products[strip | bit] = x - y;
-    }
+// Each total is the sum of `num_parts` neighbouring parts, a power of two, and up to a block of threads share it.
+KERNEL add_parts(const double* parts, i64 num_parts, i64 num_rows, i64 num_slots, i64 slot_stride, i64 is_started,
+                 double* totals) {
+  const u32 sharers = num_parts < STRIP ? num_parts : STRIP, number = thread_number() / sharers;
+  const bool exists = number < num_rows * num_slots;
+  double sum = 0;
+  _Pragma("unroll 8") for (int part = threadIdx.x % sharers; exists && part < num_parts; part += STRIP) {
+    sum += parts[number * num_parts + part];
   }
-  double total = 0;
-  UNROLL for (int strip = 0; strip < STRIPS; strip++) {
-    KEEP_LOOP for (int term = starts[strip], end = starts[strip + 1]; term < end; term++) {
-      total = fma(__popcll(signs[term] & pair) & 1 ? -weights[term] : weights[term], products[strip], total);
-    }
-  }
-  return total;
-}
-
-// `parts` blocks share each group's pass.
-KERNEL sum_paulis(const Amplitude* state, i64 size_bits, i64 first_group, i64 parts, const i64* group_flips,
-                  const i64* group_starts, const i64* signs, const double* weights, double* sums) {
-  const i64 group = first_group + blockIdx.x / u32(parts), flips = group_flips[group];
-  const i64 above = flips ? -(1ll << (63 - __clzll(flips))) : 0, num_pairs = 1ll << (size_bits - (flips != 0));
-  const i64* starts = group_starts + 2 * STRIPS * group;
-  double total = 0;
-  for (i64 pair = i64(blockIdx.x % u32(parts)) * CHUNK + threadIdx.x; pair < num_pairs; pair += parts * CHUNK) {
-    double real[STRIPS], imaginary[STRIPS];
-    UNROLL for (int strip = 0; strip < STRIPS; strip++) {
-      const i64 number = pair + strip * STRIP, address = number + (number & above);
-      const Amplitude lower = state[address], upper = state[address ^ flips];
-      real[strip] = double(upper.re) * lower.re + double(upper.im) * lower.im;
-      imaginary[strip] = double(upper.re) * lower.im - double(upper.im) * lower.re;
-    }
-    total += add_terms(real, pair, starts, signs, weights);
-    total += add_terms(imaginary, pair, starts + STRIPS, signs, weights);
-  }
-  total = reduce_over_threads(total);
-  if (threadIdx.x == 0) sums[blockIdx.x] = total;
+  sum = reduce_over_threads(sum, sharers - 1);
+  double* total = totals + number / u32(num_rows) * slot_stride + number % u32(num_rows);
+  if (exists && threadIdx.x % sharers == 0) *total = is_started ? *total + sum : sum;
 }
 
 // A block takes one chunk.

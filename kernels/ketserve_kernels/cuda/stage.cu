@@ -1,5 +1,7 @@
 // One pass over the state that interprets a stage of gates. Nothing is compiled for a circuit.
-// Defined when compiled: Real, HELD_BITS, THREAD_BITS, BLOCKS_PER_SM, PROGRAM_CELLS and PROGRAM_CONSTANTS.
+// Defined when compiled: Real, HELD_BITS, THREAD_BITS, BLOCKS_PER_SM, PROGRAM_CELLS, PROGRAM_CONSTANTS, MOST_SUMS,
+// and HAS_DIALS. Dials have a build of their own, so that they cost other circuits nothing.
+#include "dials.cuh"
 #include "shared.cuh"
 
 extern __shared__ __align__(16) char shared_tile[];
@@ -16,15 +18,15 @@ INLINE Amplitude* runs_on(Amplitude* from, u32 runs) {
 }
 
 // The thread's first amplitude.
-INLINE Amplitude* thread_origin(Amplitude* state, const Program& program, const Placement& placement) {
-  u32 run = blockIdx.x;
+INLINE Amplitude* thread_origin(Amplitude* state, const Program& program, const Placement& placement, u32 block) {
+  u32 run = block;
   UNROLL for (int bit = 0; bit < TILE_BITS - RUN_BITS; bit++) run += run & program.from_bit[bit];
   run ^= combine<THREAD_BITS - RUN_BITS>(placement.thread_bits + RUN_BITS, threadIdx.x >> RUN_BITS);
   return runs_on(state + threadIdx.x % (1 << RUN_BITS), run);
 }
 
-INLINE void load(Held& held, Amplitude* state, const Program& program) {
-  Amplitude* origin = thread_origin(state, program, program.load);
+INLINE void load(Held& held, Amplitude* state, const Program& program, u32 block) {
+  Amplitude* origin = thread_origin(state, program, program.load, block);
   if (program.asleep_threads | program.asleep_registers) {
     const u32 asleep = threadIdx.x & program.asleep_threads ? ~0u : program.asleep_registers;
     FOR_EACH_WHERE(i, 0, 0) held[i] = asleep & 1u << i ? Amplitude{0, 0} : *runs_on(origin, program.load.registers[i]);
@@ -33,19 +35,29 @@ INLINE void load(Held& held, Amplitude* state, const Program& program) {
   }
 }
 
-INLINE void store(const Held& held, Amplitude* state, const Program& program) {
-  Amplitude* origin = thread_origin(state, program, program.store);
+INLINE void store(const Held& held, Amplitude* state, const Program& program, u32 block) {
+  Amplitude* origin = thread_origin(state, program, program.store, block);
   __syncthreads();  // A thread stores where others loaded, even if nothing was transposed.
   FOR_EACH_WHERE(i, 0, 0) *runs_on(origin, program.store.registers[i]) = held[i];
 }
 
+#if HAS_DIALS
+#define ON_DIAL_PHASE(MASK) case DIAL_PHASE + MASK: dial_phase<MASK>(held, reader, place, count, room, sums); break;
+#define ON_TURN(SLOT) case TURN + SLOT: turn<1 << SLOT>(held, count, room, sums); break;
+#else
+#define ON_DIAL_PHASE(MASK)
+#define ON_TURN(SLOT)
+#endif
+
 #define ON_ONE(SLOT)                                                                  \
+  ON_TURN(SLOT) ON_DIAL_PHASE((1 << SLOT))                                            \
   case ROTATE + SLOT: rotate<1 << SLOT>(held, reader, place, count); break;           \
   case FLIP + SLOT: flip<1 << SLOT>(held, reader, place, count); break;               \
   case MATRIX_1 + SLOT: mix<true, 1 << SLOT, 0, 1 << SLOT>(held, reader, place); break;      \
   case PHASE + (1 << SLOT): phase<1 << SLOT>(held, reader, place, count); break;
 
 #define ON_MASKS(LOW, HIGH)                                                           \
+  ON_DIAL_PHASE(LOW + HIGH)                                                           \
   case PHASE + LOW + HIGH: phase<LOW + HIGH>(held, reader, place, count); break;      \
   case EXCHANGE + LOW + HIGH: mix<false, LOW + HIGH, LOW, HIGH>(held, reader, place); break;  \
   case CHANNEL + LOW + HIGH: channel<LOW, HIGH>(held, reader); break;                 \
@@ -60,10 +72,13 @@ INLINE void store(const Held& held, Amplitude* state, const Program& program) {
 
 extern "C" __global__ void __launch_bounds__(1 << THREAD_BITS, BLOCKS_PER_SM)
     run_stage(Amplitude* state, const Amplitude* __restrict__ tables, const __grid_constant__ Program program,
-              const __grid_constant__ Constants constants) {
-  const u32 place = blockIdx.x << THREAD_BITS | threadIdx.x;
+              const __grid_constant__ Constants constants, const __grid_constant__ Dials dials) {
+  const u32 block = blockIdx.x + (HAS_DIALS ? dials.first_block : 0), place = block << THREAD_BITS | threadIdx.x;
+  const bool sums = HAS_DIALS && dials.parts;
+  DialRoom& room = *reinterpret_cast<DialRoom*>(shared_tile + (sizeof(Amplitude) << TILE_BITS));
   Held held;
-  load(held, state, program);
+  load(held, state, program, block);
+  if (HAS_DIALS) load_dials(room, dials, block);
 
   Reader reader{program, constants};
   KEEP_LOOP for (int instruction = 0; instruction < program.num_instructions; instruction++) {
@@ -75,6 +90,7 @@ extern "C" __global__ void __launch_bounds__(1 << THREAD_BITS, BLOCKS_PER_SM)
       ON_ONE(4) ON_TWO(0, 4) ON_TWO(1, 4) ON_TWO(2, 4) ON_TWO(3, 4)
       ON_FOUR(0) ON_FOUR(1) ON_FOUR(2) ON_FOUR(3)
 #endif
+      ON_DIAL_PHASE(0)
       case TRANSPOSE: transpose(held, reader, shared_tile); break;
       case PHASE: phase<0>(held, reader, place, count); break;
       case PHASE_WHERE: phase_where(held, reader, place, count); break;
@@ -85,5 +101,6 @@ extern "C" __global__ void __launch_bounds__(1 << THREAD_BITS, BLOCKS_PER_SM)
       default: __builtin_unreachable();
     }
   }
-  store(held, state, program);
+  store(held, state, program, block);
+  if (sums) publish(room.tallies, dials.count, dials.parts);
 }

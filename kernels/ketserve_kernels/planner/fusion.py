@@ -8,11 +8,11 @@ from ketserve.operators import Operators
 from ketserve.values import Complexes, Integers
 from ketserve_kernels.bits import count_bits, lowest_bit, move_bits
 from ketserve_kernels.jit import Record, Records, jit, jit_helper
-from ketserve_kernels.operator_lists import DIAGONAL, MATRIX, PARITY, targets_of
+from ketserve_kernels.operator_lists import DIAGONAL, MATRIX, PARITY, PHASE_DIAL, TURN_DIAL, targets_of
 from ketserve_kernels.planner.blocks import add_one_qubit, add_two_qubit, as_matrix2, empty_slots, settle
 from ketserve_kernels.planner.steps import STEP, TAPE, add_step, add_target
 from ketserve_kernels.planner.structure import is_phase, is_zero, write_dense, write_one_qubit, write_phase
-from ketserve_kernels.stage import AVERAGE, LOOKUP, WIDE
+from ketserve_kernels.stage import AVERAGE, LOOKUP, PHASE, TURN, WIDE
 
 MIX_PAIR = -1
 """A kind of operator for density matrices. Its targets are the row bits of two qubits, then their column bits.
@@ -162,7 +162,7 @@ def _fuse(
         for target in targets:
             support |= 1 << target
         needs_table = _table_size(kind, len(targets)) > 0
-        if not needs_table and 0 < count_bits(support) <= 2:
+        if not needs_table and kind < PHASE_DIAL and 0 < count_bits(support) <= 2:
             _expand(gate, kind, entries, targets, support, values)
             low, rest = lowest_bit(support), support & support - 1
             if rest:
@@ -174,6 +174,13 @@ def _fuse(
         for qubit in range(len(slots)):
             if support >> qubit & 1:
                 settle(steps, tape, slots, qubit)
+        if kind >= PHASE_DIAL:
+            step = add_step(steps, tape, TURN if kind == TURN_DIAL else PHASE, controls, values)
+            step.source = step.dial = index
+            step.numbers[0] = 1
+            for target in targets:
+                add_target(step, tape.wires[target], True)
+            continue
         if kind == MIX_PAIR:
             step = add_step(steps, tape, AVERAGE, 0, 0)
             step.numbers[0], widest = entries[0], max(widest, len(targets))

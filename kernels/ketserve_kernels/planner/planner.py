@@ -1,19 +1,20 @@
 """Plans stages one at a time, so that planning overlaps a GPU's work."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 
 import numpy as np
 
-from ketserve.values import Integers
 from ketserve_kernels.planner.fusion import Fused
 from ketserve_kernels.planner.layout import Layout
 from ketserve_kernels.planner.rounds import WRITER, write_rounds
 from ketserve_kernels.planner.tiles import next_tile
-from ketserve_kernels.stage import Shape, Stage
+from ketserve_kernels.stage import Prepare, Shape, Stage, Work
 
 
-def run_stages(fused: Fused, shape: Shape, layout: Layout, run: Callable[[Stage], Integers]) -> None:
-    """Calls `run` on each stage and keeps `layout` current. `run` returns where it put each address bit."""
+def plan_stages(
+    fused: Fused, shape: Shape, layout: Layout, prepare: Prepare
+) -> Iterator[tuple[Work, float]]:
+    """Yields each stage's work, and the share of the steps that are done after it. `layout` is then as it leaves it."""
     steps = fused.steps
     layout.wires = fused.wires
     if not len(steps) and fused.scale == 1:
@@ -44,5 +45,7 @@ def run_stages(fused: Fused, shape: Shape, layout: Layout, run: Callable[[Stage]
             writer["instructions"][: writer["num_instructions"]],
             writer["operands"][: writer["num_operands"]],
         )
-        layout.positions = run(stage)[layout.positions]
+        work, destinations = prepare(shape, stage)
+        layout.positions = destinations[layout.positions]
+        yield work, 1 - len(queue) / max(len(steps), 1)
         tile = following

@@ -8,6 +8,7 @@ import numpy as np
 from ketserve.sizing import MAX_QUBITS
 from ketserve_kernels.bits import move_bits
 from ketserve_kernels.jit import Record, Records, jit_helper
+from ketserve_kernels.stage import NO_DIAL
 
 NEGLIGIBLE = 1e-15
 """A matrix entry below this is rounding error."""
@@ -21,6 +22,8 @@ STEP = np.dtype(
         ("values", np.int64),
         ("table", np.int64),
         ("is_parity", np.int64),
+        ("source", np.int64),  # The operator that it stands for, if that is a dial.
+        ("dial", np.int64),  # At first the same. Once it has joined another step's phase, that step's source.
         ("num_targets", np.int64),
         ("targets", np.int64, (MAX_QUBITS,)),
         # PHASE: the factor. ROTATE: cosine, sine, the phase before, the phase after. AVERAGE: the share of the state
@@ -39,6 +42,7 @@ def add_step(steps: Records, tape: Record, kind: int, controls: int, values: int
     tape.length += 1
     step.kind = kind
     step.moved = step.num_targets = step.table = step.is_parity = 0
+    step.source = step.dial = NO_DIAL
     step.controls = step.read = move_bits(controls, tape.wires)
     step.values = move_bits(values, tape.wires)
     return step
