@@ -124,7 +124,7 @@ class _Writer:
 
     def _about_pivots(self, chosen: Integers, x_masks: Integers, z_masks: Integers) -> Iterator[Batch]:
         """Fixed gates turn the string into Y on one of its qubits."""
-        flipped = np.where(x_masks, x_masks, z_masks)
+        flipped: Integers = np.where(x_masks, x_masks, z_masks)
         pivots = flipped & -flipped
         for masks, matrix, layer, controls in (
             (pivots & ~z_masks, _TO_Y_BASIS[0], 0, None),

@@ -117,7 +117,15 @@ OPS = (
     Op("crx", 2, "Controlled rx.", rotation(m.X, 1), _THETA, about("1X"), qelib=True),
     Op("cry", 2, "Controlled ry.", rotation(m.Y, 1), _THETA, about("1Y"), qelib=True),
     Op("crz", 2, "Controlled rz.", rotation(m.Z, 1), _THETA, about("1Z"), qelib=True),
-    Op("cu", 2, "Controlled e^(iγ) u(θ, φ, λ).", gate(m.phased_u, 1), (*_EULER, "gamma"), euler("1", ("1I", 3, -2)), qelib=True),
+    Op(
+        "cu",
+        2,
+        "Controlled e^(iγ) u(θ, φ, λ).",
+        gate(m.phased_u, 1),
+        (*_EULER, "gamma"),
+        euler("1", ("1I", 3, -2)),
+        qelib=True,
+    ),
     Op("cu1", 2, "The same as cp.", gate(m.p, 1), _LAMBDA, phase_on("11"), qelib=True),
     Op("cu3", 2, "Controlled u.", gate(m.u, 1), _EULER, euler("1"), qelib=True),
     Op("swap", 2, "Exchanges two qubits.", gate(m.SWAP), qelib=True),
@@ -130,7 +138,9 @@ OPS = (
     Op("rzz", 2, "e^(−iθZ₀Z₁/2).", rotation(m.pair(m.Z, m.Z)), _THETA, about("ZZ"), qelib=True),
     Op("rzx", 2, "e^(−iθZ₀X₁/2).", rotation(m.pair(m.Z, m.X)), _THETA, about("ZX")),
     Op("xx_plus_yy", 2, "r(θ, β) on the states 01 and 10.", gate(m.xx_plus_yy), ("theta", "beta"), dials.exchange(1)),
-    Op("xx_minus_yy", 2, "r(θ, β) on the states 00 and 11.", gate(m.xx_minus_yy), ("theta", "beta"), dials.exchange(-1)),
+    Op(
+        "xx_minus_yy", 2, "r(θ, β) on the states 00 and 11.", gate(m.xx_minus_yy), ("theta", "beta"), dials.exchange(-1)
+    ),
     Op("fsim", 2, "rx(2θ) on the states 01 and 10, and e^(−iφ) on 11.", gate(m.fsim), ("theta", "phi"), _FSIM),
     Op("ccx", 3, "x with two controls.", gate(m.X, 2), aliases=("toffoli",), qelib=True),
     Op("ccz", 3, "z with two controls.", gate(m.Z, 2)),

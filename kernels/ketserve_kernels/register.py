@@ -1,6 +1,6 @@
 """A vector of amplitudes on a device."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Self
 
@@ -11,13 +11,14 @@ from ketserve.values import Complexes, Integers, Reals
 from ketserve_kernels.addressing import address_map, addresses_at
 from ketserve_kernels.backend import CHUNK_BITS, STRIP_BITS, Amplitudes, Backend, Stop
 from ketserve_kernels.operator_lists import measure_batch
-from ketserve_kernels.planner.fusion import Fused, fuse
+from ketserve_kernels.planner.fusion import fuse
 from ketserve_kernels.planner.layout import Layout
 from ketserve_kernels.planner.planner import plan_stages
 from ketserve_kernels.power_xor import describe_power_xor
+from ketserve_kernels.progress import Advance
 from ketserve_kernels.readouts import chances
 from ketserve_kernels.readouts.paulis import pauli_expectations
-from ketserve_kernels.stage import Prepare, Work
+from ketserve_kernels.stage import NO_DIAL, Prepare, Work
 
 LEAST_READ_BITS = CHUNK_BITS + 1
 """Readouts need this much of a state in memory."""
@@ -27,7 +28,13 @@ class Register:
     """Starts in |0...0>, in a buffer that it borrows from the back end until it is closed."""
 
     def __init__(
-        self, backend: Backend, num_qubits: int, precision: Precision, stop: Stop = lambda: None, is_alone: bool = False, padding: int = 0
+        self,
+        backend: Backend,
+        num_qubits: int,
+        precision: Precision,
+        stop: Stop = lambda: None,
+        is_alone: bool = False,
+        padding: int = 0,
     ) -> None:
         """The buffer has room for `padding` more wires."""
         self.num_qubits = num_qubits
@@ -51,18 +58,19 @@ class Register:
         self.layout = Layout()
         self.state.clear(0, 1 << STRIP_BITS)  # A CPU loads a whole row of lanes.
 
-    def apply(self, operators: Operators, advance: Callable[[float], None] = lambda _: None) -> None:
-        """Applies the operators in order, and tells what share is done. A GPU may still be working when this returns."""
-        for work, done in self.plan(operators, self.num_qubits, 0, lambda _: self.state.prepare):
+    def apply(self, operators: Operators, advance: Advance = lambda _: None) -> None:
+        """Applies the operators in order. A GPU may still be working when this returns."""
+        for work, done in self.plan(operators, self.num_qubits, 0, self.state.prepare):
             work()
             advance(done / len(operators.kinds))
 
     def plan(
-        self, operators: Operators, size_bits: int, row_bits: int, preparer: Callable[[Fused], Prepare]
+        self, operators: Operators, size_bits: int, row_bits: int, prepare: Prepare, origins: Integers | None = None
     ) -> Iterator[tuple[Work, float]]:
         """Yields each piece of work, and how many operators are done after it. The layout changes as if it ran.
 
-        The top `row_bits` of the `size_bits` address bits stay in place, if all are in memory.
+        The top `row_bits` of the `size_bits` address bits stay in place, if all are in memory. A stage names
+        each dial by one of the operators that share it, and `origins` gets that one for each of them.
         """
         start, count = 0, len(operators.kinds)
         for stop in (*np.flatnonzero(operators.kinds == Kind.POWER_XOR).tolist(), count):
@@ -72,8 +80,11 @@ class Register:
                 fused = fuse(operators, start, end, self.layout.wires)
                 yield partial(self.state.load_tables, fused.tables), start
                 shape = self.state.shape(fused.widest, size_bits, row_bits)
-                for work, share in plan_stages(fused, shape, self.layout, preparer(fused)):
+                for work, share in plan_stages(fused, shape, self.layout, prepare):
                     yield work, start + share * (end - start)
+                if origins is not None:
+                    dialled = np.flatnonzero(fused.steps["source"] != NO_DIAL)
+                    origins[fused.steps["source"][dialled]] = fused.steps["dial"][dialled]
                 start = end
             if stop < count:
                 permutation = describe_power_xor(operators, stop, self.materialise())
@@ -108,6 +119,11 @@ class Register:
         size_bits = self.layout.size_bits
         return self.indices_at(chances.sample(self.state, size_bits, np.arange(size_bits), shots, rng))
 
+    def sample_rows(self, num_qubits: int, rows: Integers, rng: np.random.Generator) -> Integers:
+        """A basis state of the lowest qubits from each of `rows`, which the other qubits number."""
+        bits = self.materialise()
+        return chances.sample_rows(self.state, self.layout.size_bits, bits, num_qubits, rows, rng.random(len(rows)))
+
     def expectation(self, observable: Observable) -> complex:
         return complex(self.expectations([observable])[0, 0])
 
@@ -115,7 +131,9 @@ class Register:
         self, observables: Sequence[Observable], row_qubits: Sequence[int] = (), rows: range = range(1)
     ) -> Complexes:
         """For each of some values of `row_qubits`, and each observable."""
-        values = pauli_expectations(self.state, self.materialise(), self.layout.size_bits, observables, row_qubits, rows)
+        values = pauli_expectations(
+            self.state, self.materialise(), self.layout.size_bits, observables, row_qubits, rows
+        )
         for column, observable in zip(values.T, observables, strict=True):
             for qubits, table in observable.diagonals:
                 column += self.probabilities([*qubits, *row_qubits]).reshape(-1, len(table))[rows] @ table

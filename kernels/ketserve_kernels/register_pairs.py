@@ -50,6 +50,27 @@ def clone(target: Register, source: Register) -> None:
     target.state.mix(source.state, pairing, Mixture(0j, zero, *Terms.one_each(zero)))
 
 
+def broadcast(target: Register, source: Register, width: int) -> None:
+    """Makes every row of `target` a copy of `source`. Rows are padded to `width`, and lie end to end."""
+    row_qubits = range(source.num_qubits, target.num_qubits)
+    source.grow(max(width, LEAST_READ_BITS))
+    bits = source.layout.address_bits()[:width]
+    wires = np.arange(width) + len(row_qubits) * (np.arange(width) >= source.num_qubits)
+    target.layout = Layout([*wires[bits.argsort()].tolist(), *row_qubits])
+    rows = np.arange(1 << len(row_qubits))
+    pairing = pair_up(1 << np.arange(width), 1 << np.sort(bits), width, len(rows))
+    target.state.mix(source.state, pairing, Mixture(0j, rows << width, *Terms.one_each(0 * rows)))
+
+
+def copy_above(register: Register) -> None:
+    """Wakes the next wire, with a copy of the state where it is 1."""
+    size_bits, zero = register.layout.size_bits, np.zeros(1, np.int64)
+    columns = 1 << np.arange(size_bits)
+    mixture = Mixture(0j, zero + (1 << size_bits), *Terms.one_each(zero))
+    register.state.mix(register.state, pair_up(columns, columns, size_bits, 1), mixture)
+    register.layout.size_bits += 1
+
+
 def fill_rows(target: Register, source: Register, width: int, terms: Terms) -> None:
     """Replaces all of `target`. Rows without terms become zero, and qubits that are asleep stay so."""
     bits = source.grow(LEAST_READ_BITS)

@@ -1,6 +1,6 @@
 """Qubits in a state vector or a density matrix."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Self, assert_never
 
 import numpy as np
@@ -18,10 +18,12 @@ from ketserve.states import (
     ProductState,
     StateShape,
 )
+from ketserve.values import Reals
 from ketserve_kernels.addressing import AddressMap, address_map
 from ketserve_kernels.backend import PIECE, Amplitudes, Backend, Stop
 from ketserve_kernels.bits import bits_of
 from ketserve_kernels.operator_lists import measure_batch, on_each, one_operator
+from ketserve_kernels.progress import Advance, part_of
 from ketserve_kernels.readouts.density import DensityReadout
 from ketserve_kernels.readouts.vector import VectorReadout
 from ketserve_kernels.register import Register
@@ -41,12 +43,18 @@ class System:
     """Starts in |0...0>. With `row_bits`, it is a batch of states, numbered by the qubits above its index bits."""
 
     def __init__(
-        self, backend: Backend, shape: StateShape, stop: Stop = lambda: None, row_bits: int = 0, is_alone: bool = False
+        self,
+        backend: Backend,
+        shape: StateShape,
+        stop: Stop = lambda: None,
+        row_bits: int = 0,
+        is_alone: bool = False,
+        padding: int = 0,
     ) -> None:
         self.backend, self.shape, self.row_bits = backend, shape, row_bits
         self.is_density = shape.kind == "density_matrix"
         self.negligible_chance = NEGLIGIBLE_CHANCES[self.is_density, shape.precision]
-        self.register = Register(backend, shape.index_bits + row_bits, shape.precision, stop, is_alone)
+        self.register = Register(backend, shape.index_bits + row_bits, shape.precision, stop, is_alone, padding)
         self.readout = (
             DensityReadout(self.register, shape.num_qubits, self.negligible_chance)
             if self.is_density
@@ -77,14 +85,20 @@ class System:
     def finish(self) -> None:
         self.register.state.finish()
 
-    def apply(self, operators: Operators, left_only: bool = False) -> None:
+    def apply(self, operators: Operators, left_only: bool = False, advance: Advance = lambda _: None) -> None:
         """Only a density matrix takes channels."""
+        for part, places in self.on_index_bits(operators, left_only):
+            self.register.apply(part, part_of(advance, places.start, places.stop, len(operators.kinds)))
+
+    def on_index_bits(self, operators: Operators, left_only: bool) -> Iterator[tuple[Operators, range]]:
+        """As the register takes them, in parts, each with the operators that it stands for."""
+        start, count = 0, len(operators.kinds)
         if left_only or not self.is_density:
-            return self.register.apply(operators)
-        start = 0
-        while start < len(operators.kinds):
-            end, num_entries = measure_batch(operators, start, len(operators.kinds))
-            self.register.apply(superoperators(operators, start, end, num_entries, self.shape.num_qubits))
+            yield operators, range(count)
+            return
+        while start < count:
+            end, num_entries = measure_batch(operators, start, count)
+            yield superoperators(operators, start, end, num_entries, self.shape.num_qubits), range(start, end)
             start = end
 
     def read(self, start: int, count: int, row_major: bool = False) -> Amplitudes:
@@ -94,9 +108,12 @@ class System:
     def write(self, start: int, values: Amplitudes, row_major: bool = False) -> None:
         self.register.state.scatter(self._addresses(row_major), start, values)
 
-    def replay(self, change: Change) -> None:
+    def chances_by_row(self, qubits: Sequence[int]) -> Reals:
+        return self.readout.chances([*qubits, *self.row_qubits]).reshape(-1, 1 << len(qubits))
+
+    def replay(self, change: Change, advance: Advance = lambda _: None) -> None:
         if isinstance(change, Apply):
-            self.apply(change.operators, change.left_only)
+            self.apply(change.operators, change.left_only, advance)
         elif isinstance(change, SetAmplitudes):
             self.write(change.start, change.values)
         else:

@@ -23,6 +23,11 @@ OUTPUTS = {
     "matrix": {"type": "density_matrix"},
     "fidelity": {"type": "fidelity", "qureg": "other"},
 }
+SWEEP: dict[str, Any] = {
+    "circuit": {"num_qubits": 1, "ops": [{"op": "ry", "qubits": [0], "params": ["t"]}]},
+    "sweep": {"t": [0, 1]},
+    "outputs": {"gradient": {"type": "gradient", "observable": [{"pauli": "X0"}]}},
+}
 METHODS: tuple[Method, ...] = ("statevector", "density_matrix")
 
 
@@ -35,3 +40,5 @@ def warm_up(backend: Backend) -> None:
                     request: dict[str, Any] = {"circuit": {"num_qubits": 3, "ops": ops}, "outputs": OUTPUTS}
                     job = check_job(request | {"method": method, "precision": precision}, quregs={"other": other.shape})
                     run_stateless(backend, job, 0, lambda *_: None, quregs={"other": other})
+        job = check_job(SWEEP | {"precision": precision})
+        run_stateless(backend, job, 0, lambda *_: None)

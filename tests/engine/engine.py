@@ -10,6 +10,7 @@ import numpy as np
 from ketserve.jobs import check_job
 from ketserve.states import GivenState, StateShape
 from ketserve_kernels import Register, System, run_stateless
+from ketserve_kernels.runs.values import Stack
 from tests.random_circuits import as_pairs, random_unitary
 from tests.reference import simulate
 
@@ -37,6 +38,15 @@ def operators_of(num_qubits, ops):
 
 def gate(name, *qubits, **fields):
     return {"op": name, "qubits": [int(qubit) for qubit in qubits], **fields}
+
+
+def nested(values, shape):
+    if not shape:
+        (only,) = values
+        return only
+    size = len(values) // shape[0]
+    assert size * shape[0] == len(values)
+    return [nested(values[start : start + size], shape[1:]) for start in range(0, len(values), size)]
 
 
 def scramble(rng, num_qubits):
@@ -80,11 +90,14 @@ class Engine:
         return check_job(request, quregs={name: system.shape for name, system in quregs.items()})
 
     def run(self, num_qubits, ops, outputs, quregs={}, seed=0, spare_bytes=1 << 30, **fields):  # noqa: B006
-        """The value of each output, or a list of them for a recorded one."""
+        """The value of each output, in lists along a sweep and records."""
         job, values = self.check(num_qubits, ops, outputs, quregs, **fields), defaultdict(list)
-        options = {"quregs": quregs, "spare_bytes": spare_bytes}
-        run_stateless(self.backend, job, seed, lambda name, value: values[name].append(value), **options)
-        return {name: found if name in job.recorded else found[0] for name, found in values.items()}
+
+        def report(name, value):
+            values[name] += list(value.values) if isinstance(value, Stack) else [value]
+
+        run_stateless(self.backend, job, seed, report, quregs=quregs, spare_bytes=spare_bytes)
+        return {name: nested(found, job.value_shape(name)) for name, found in values.items()}
 
     def holding(self, state, seed=0):
         """A system in this state, whose layout the gates and their inverses have shuffled."""

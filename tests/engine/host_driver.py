@@ -23,7 +23,9 @@ class HostMemory:
 
 
 def build_library(source, defines):
-    names = re.findall(r"^(?:KERNEL|   ) (\w+)\((?:const )?(?:Amplitude|double)\* ", (SOURCES / source).read_text(), re.M)
+    names = re.findall(
+        r"^(?:KERNEL|   ) (\w+)\((?:const )?(?:Amplitude|double)\* ", (SOURCES / source).read_text(), re.M
+    )
     # Tiled kernels declare their shared memory extern, and the others define their own inside each kernel.
     shared = "\nalignas(16) char shared_tile[1 << 17];" if source in ("stage.cu", "paulis.cu") else "static"
     lines = [f"#define {key} {value}" for key, value in defines.items()]

@@ -31,7 +31,7 @@ def cpu():
 def passes(monkeypatch):
     """The qubits of the register, each time that operators are run."""
     sizes, apply = [], Register.apply
-    monkeypatch.setattr(Register, "apply", lambda self, ops: (sizes.append(self.num_qubits), apply(self, ops))[1])
+    monkeypatch.setattr(Register, "apply", lambda self, *ops: (sizes.append(self.num_qubits), apply(self, *ops))[1])
     return sizes
 
 

@@ -164,14 +164,16 @@ def test_the_number_of_threads_does_not_change_a_result():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="NVRTC comes as a wheel only for Linux")
 @pytest.mark.parametrize(("architecture", "choice"), [("sm_75", 1), ("sm_90", 0), ("sm_120", 1)])
-@pytest.mark.parametrize("source", ["stage.cu", "passes.cu", "transfers.cu"])
-def test_nvrtc_compiles_the_kernels(source, architecture, choice, precision):
+@pytest.mark.parametrize(
+    ("source", "has_dials"), [("stage.cu", 0), ("stage.cu", 1), ("passes.cu", 0), ("paulis.cu", 0), ("transfers.cu", 0)]
+)
+def test_nvrtc_compiles_the_kernels(source, has_dials, architecture, choice, precision):
     _, nvrtc = (
         ctypes.CDLL(str(next(file for file in metadata.files("nvidia-cuda-nvrtc") if name in file.name).locate()))
         for name in ("libnvrtc-builtins.so", "libnvrtc.so")
     )
     program = ctypes.c_void_p()
-    defines = defines_for(TUNINGS[precision][choice], precision)
+    defines = defines_for(TUNINGS[precision][choice], precision) | {"HAS_DIALS": has_dials}
     options = [*COMPILER_OPTIONS, f"-I{SOURCES}", f"-arch={architecture}"]
     options += [f"-D{key}={value}" for key, value in defines.items()]
     assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), (SOURCES / source).read_bytes(), None, 0, None, None) == 0

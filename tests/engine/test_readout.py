@@ -4,8 +4,8 @@ import pytest
 from ketserve.jobs import check_job
 from ketserve_kernels.addressing import address_map
 from ketserve_kernels.backend import Draws
+from ketserve_kernels.planner import pauli_passes
 from ketserve_kernels.readouts import chances as readout
-from ketserve_kernels.readouts import paulis
 from tests.engine.engine import assert_drawn_from, gate, reference_state, scramble
 from tests.random_circuits import as_pairs, random_ops, random_pauli
 from tests.reference import expectation
@@ -50,7 +50,7 @@ def test_marginals_of_every_size(engine, num_qubits, piece_bits, monkeypatch):
 
 @pytest.mark.parametrize("num_qubits", SIZES)
 def test_expectations(engine, num_qubits, monkeypatch):
-    monkeypatch.setattr(paulis, "TERMS_A_PIECE", 25)
+    monkeypatch.setattr(pauli_passes, "LOOKAHEAD", 25)
     (ops, state), rng = circuit(num_qubits), np.random.default_rng(2)
 
     def some(most):

@@ -27,6 +27,7 @@ from ketserve_kernels.cpu.vectors import (
 from ketserve_kernels.jit import Record, jit_inline, jit_kernel
 from ketserve_kernels.stage import AVERAGE, EXCHANGE, FLIP, LOOKUP, MATRIX_1, MATRIX_2, PHASE, ROTATE, TURN
 
+
 @jit_inline
 def _factor(program: Program, command: Record, place: int) -> Row:
     factor = splat(program.numbers, 2 * command.start)
@@ -241,7 +242,9 @@ def run_tiles(
         origin, offset = deposit(number, ~tile_mask), 0
         for row in range(num_rows):
             address = origin | offset
-            store(tile, row_at(tile, row), load_interleaved(state, 2 * address) if address < stored else zeros_like(tile))
+            store(
+                tile, row_at(tile, row), load_interleaved(state, 2 * address) if address < stored else zeros_like(tile)
+            )
             offset = next_subset(offset, row_addresses)
 
         first = 0

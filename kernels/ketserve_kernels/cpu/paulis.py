@@ -48,7 +48,7 @@ def _tile_offsets(one: PauliPass) -> Integers:
 @jit_inline
 def _load_tile(tile: Parts, state: Parts, origin: int, offsets: Integers) -> None:
     lanes = count_lanes(tile)
-    is_contiguous = offsets[lanes - 1] == lanes - 1 and offsets[lanes // 2] == lanes // 2
+    is_contiguous = offsets[lanes - 1] == lanes - 1
     for first in range(0, len(offsets), lanes):
         if is_contiguous:
             store(tile, 2 * first, load_interleaved(state, 2 * (origin ^ offsets[first])))
@@ -104,7 +104,7 @@ def sum_paulis(state: Parts, one: PauliPass, task_bits: int, sums: Reals, room: 
         first, total = 0, 0.0
         while first < len(terms):
             last, apart = _find_group(terms, first, rows)
-            flips, folded, outer = np.int64(terms[first].flips), rows & ~apart, 0
+            flips, folded, outer = int(terms[first].flips), rows & ~apart, 0
             for _ in range(count_subsets(apart)):
                 product, inner = zeros_like(tile), 0
                 for _ in range(count_subsets(folded)):
@@ -143,7 +143,7 @@ def add_image(
         first = 0
         while first < len(terms):
             last, apart = _find_group(terms, first, rows)
-            flips, folded, outer = np.int64(terms[first].flips), rows & ~apart, 0
+            flips, folded, outer = int(terms[first].flips), rows & ~apart, 0
             for _ in range(count_subsets(apart)):
                 store(factors, 2 * outer, zeros_like(tile))
                 outer = next_subset(outer, apart)
@@ -157,7 +157,9 @@ def add_image(
                 factor, inner = load(factors, 2 * outer), 0
                 for _ in range(count_subsets(folded)):
                     partner = _partner(tile, outer | inner, flips, terms[first].signs & folded, units)
-                    store(image, 2 * (outer | inner), real_times_plus(factor, partner, load(image, 2 * (outer | inner))))
+                    store(
+                        image, 2 * (outer | inner), real_times_plus(factor, partner, load(image, 2 * (outer | inner)))
+                    )
                     inner = next_subset(inner, folded)
                 outer = next_subset(outer, apart)
             first = last

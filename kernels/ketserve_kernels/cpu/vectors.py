@@ -198,7 +198,10 @@ def xor_lanes(out: Emitter, x: Pair, mask: Value) -> Pair:
     sources = builder.xor(out.broadcast(narrow), ir.VectorType(indices, out.lanes)(list(range(out.lanes))))
     for lane in range(out.lanes):
         source = builder.extract_element(sources, INT32(lane))
-        parts = [builder.insert_element(parts[part], builder.extract_element(x[part], source), INT32(lane)) for part in (0, 1)]
+        parts = [
+            builder.insert_element(parts[part], builder.extract_element(x[part], source), INT32(lane))
+            for part in (0, 1)
+        ]
     return parts[0], parts[1]
 
 

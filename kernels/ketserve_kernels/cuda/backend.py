@@ -227,7 +227,9 @@ class CudaState:
         row_shift = block_bits - (num_rows.bit_length() - 1)
         table = self._dials.ptr + launch.dials.start * kernels.amplitude_type.itemsize
         sums = self._dial_sums
-        for first, blocks, parts in sums.launches(1 << row_shift, launch.dials, block_bits) if sums else [(0, 1 << block_bits, 0)]:
+        for first, blocks, parts in (
+            sums.launches(1 << row_shift, launch.dials, block_bits) if sums else [(0, 1 << block_bits, 0)]
+        ):
             dials = np.array([(table, parts, row_length, len(launch.dials), first, row_shift)], DIALS)
             self._start(kernels.stage_with_dials, blocks, *arguments, dials)
             self._pace(blocks << kernels.shape.tile_bits)

@@ -43,13 +43,14 @@ def plan_passes(strings: Strings, walk: Walk) -> Iterator[tuple[PauliPass, Integ
     """Yields each pass, and the owner of each of its sums. Without strings there is one, of no terms."""
     num_y = np.bitwise_count(strings.flips & strings.signs)
     order = np.lexsort((strings.owners, num_y & 1, strings.flips))
-    strings = Strings(*(column[order] for column in strings))
+    strings = Strings._make(column[order] for column in strings)
     starts = np.append(np.flatnonzero(np.diff(strings.flips, prepend=-1)), len(order))
     queue, width = np.arange(len(starts) - 1), max(walk.within.bit_count(), walk.tile_bits)
     while True:
         columns = np.zeros(MOST_COLUMNS, np.int64)
         columns[width:][: len(walk.row_columns)] = walk.row_columns
-        local_flips = _choose_tile(strings.flips, starts, queue[:LOOKAHEAD], walk[0], *walk[3:], columns)
+        window = queue[:LOOKAHEAD]
+        local_flips = _choose_tile(strings.flips, starts, window, walk.within, walk.tile_bits, walk.low_bits, columns)
         groups, queue = queue[: len(local_flips)], queue[len(local_flips) :]
         terms = np.empty((starts[groups + 1] - starts[groups]).sum(), PAULI_TERM)
         owners, ends = _write_terms(strings, starts, groups, local_flips, columns, terms)

@@ -11,9 +11,7 @@ from ketserve_kernels.planner.tiles import next_tile
 from ketserve_kernels.stage import Prepare, Shape, Stage, Work
 
 
-def plan_stages(
-    fused: Fused, shape: Shape, layout: Layout, prepare: Prepare
-) -> Iterator[tuple[Work, float]]:
+def plan_stages(fused: Fused, shape: Shape, layout: Layout, prepare: Prepare) -> Iterator[tuple[Work, float]]:
     """Yields each stage's work, and the share of the steps that are done after it. `layout` is then as it leaves it."""
     steps = fused.steps
     layout.wires = fused.wires

@@ -76,6 +76,34 @@ def _assign_to_chunks(chances: Reals, uniform: Reals) -> tuple[Integers, Integer
     return chunks[:count], starts[: count + 1], fractions
 
 
+def sample_rows(state: State, size_bits: int, bits: Integers, width: int, rows: Integers, uniform: Reals) -> Integers:
+    """As `sample`, with one draw from each of `rows`. The first `width` of `bits`, at least a chunk's, are a row."""
+    chances = marginal(state, size_bits, bits[CHUNK_BITS:].tolist()).reshape(-1, 1 << width - CHUNK_BITS)
+    sums = chances.cumsum(axis=1)
+    chunks = invert_sums(sums, rows, uniform)
+    fractions = np.maximum(1 - (sums[rows, chunks] - uniform * sums[rows, -1]) / chances[rows, chunks], 0)
+    chunks += rows << width - CHUNK_BITS
+    order, values = np.lexsort((fractions, chunks)), np.empty(len(rows), np.int64)
+    for piece in np.split(order, range(1 << PIECE_BITS, len(order), 1 << PIECE_BITS)):
+        starts = np.flatnonzero(np.diff(chunks[piece], prepend=-1, append=-1))
+        values[piece] = state.pick(address_map(1 << bits), Draws(chunks[piece[starts[:-1]]], starts, fractions[piece]))
+    return values & (1 << width) - 1
+
+
+@jit
+def invert_sums(sums: Reals, rows: Integers, uniform: Reals) -> Integers:
+    """Never gives an outcome whose chance is zero."""
+    outcomes = np.zeros(len(rows), np.int64)
+    for shot in range(len(rows)):
+        row, outcome, step = sums[rows[shot]], 0, sums.shape[1] // 2
+        while step:
+            before = row[outcome + step - 1]
+            outcome += step * ((before <= uniform[shot] * row[-1]) & (before < row[-1]))
+            step //= 2
+        outcomes[shot] = outcome
+    return outcomes
+
+
 def largest(values: Reals, count: int) -> tuple[Integers, Reals]:
     """The places of the `count` largest values, and those values, largest first. The earlier of equal ones wins."""
     least = np.partition(values, -count)[-count] if count < len(values) else -np.inf

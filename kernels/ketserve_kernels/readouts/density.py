@@ -18,7 +18,7 @@ MOST_CACHED_ENTRIES = 1 << 23
 
 
 class DensityReadout:
-    """Only `chances` allows for a register with further qubits, which it takes as numbered from 2n."""
+    """Only `chances` and `expectations` allow for a register with further qubits, numbered from 2n."""
 
     def __init__(self, register: Register, num_qubits: int, rounding: float) -> None:
         self._register, self._num_qubits, self._rounding = register, num_qubits, rounding
@@ -35,9 +35,15 @@ class DensityReadout:
     def likeliest(self, count: int) -> tuple[Integers, Reals]:
         return chances.largest(self.chances(range(self._num_qubits)), count)
 
-    def expectation(self, observable: Observable) -> complex:
-        flip_masks, band = self._bands(observable)
-        return complex(sum(band(flips) @ self._shifted_diagonal(flips) for flips in flip_masks))
+    def expectations(
+        self, observables: Sequence[Observable], row_qubits: Sequence[int] = (), rows: range = range(1)
+    ) -> Complexes:
+        diagonal = lru_cache(MOST_CACHED_ENTRIES // len(rows) >> self._num_qubits)(self._shifted_diagonals)
+        values = np.empty((len(rows), len(observables)), complex)
+        for column, observable in zip(values.T, observables, strict=True):
+            flip_masks, band = self._bands(observable)
+            column[:] = sum(diagonal(flips, rows) @ band(flips) for flips in flip_masks)
+        return values
 
     def second_moment(self, observable: Observable) -> float:
         flip_masks, band = self._bands(observable)
@@ -45,7 +51,9 @@ class DensityReadout:
         for place, first in enumerate(flip_masks):
             for second in flip_masks[: place + 1]:
                 both_orders = band(first) * band(second)[rows ^ first] + band(second) * band(first)[rows ^ second]
-                total += both_orders @ self._shifted_diagonal(first ^ second) / (2 if first == second else 1)
+                total += (
+                    both_orders @ self._shifted_diagonals(first ^ second, range(1))[0] / (2 if first == second else 1)
+                )
         return total.real
 
     def matrix(self, qubits: Sequence[int]) -> Complexes:
@@ -74,11 +82,13 @@ class DensityReadout:
             )
         return sums
 
-    def _shifted_diagonal(self, flips: int) -> Complexes:
-        """The entries [r, r ^ flips]."""
-        rows, columns = self._register.columns().reshape(2, -1)
-        shift = int(columns[flips >> np.arange(len(columns)) & 1 == 1].sum())
-        return self._register.state.gather(address_map(rows | columns, shift), range(1 << len(rows))).astype(complex)
+    def _shifted_diagonals(self, flips: int, states: range) -> Complexes:
+        """The entries [r, r ^ flips] of some of the register's states."""
+        count = self._num_qubits
+        rows, columns, further = np.split(self._register.columns(), [count, 2 * count])
+        addresses = address_map(np.append(rows | columns, further), columns[flips >> np.arange(count) & 1 == 1].sum())
+        entries = self._register.state.gather(addresses, range(states.start << count, states.stop << count))
+        return entries.astype(complex).reshape(len(states), -1)
 
     def _bands(self, observable: Observable) -> tuple[list[int], Callable[[int], Complexes]]:
         """The masks that the observable flips, and for each a function that gives its entries [r ^ flips, r]."""

@@ -27,7 +27,8 @@ def pauli_expectations(
     if len(strings.flips):
         for one, owners in plan_passes(strings, walk):
             np.add.at(parts.T, owners, state.sum_paulis(one).T)
-    return parts.view(complex) / (1 << max(walk.tile_bits - walk.within.bit_count(), 0))
+    parts /= 1 << max(walk.tile_bits - walk.within.bit_count(), 0)
+    return parts.view(np.complex128)
 
 
 def mix_with_image(

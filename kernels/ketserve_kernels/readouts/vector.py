@@ -32,8 +32,10 @@ class VectorReadout:
         addresses, found = chances.likeliest(register.state, register.layout.size_bits, count)
         return register.indices_at(addresses), found
 
-    def expectation(self, observable: Observable) -> complex:
-        return self._register.expectation(observable)
+    def expectations(
+        self, observables: Sequence[Observable], row_qubits: Sequence[int] = (), rows: range = range(1)
+    ) -> Complexes:
+        return self._register.expectations(observables, row_qubits, rows)
 
     def second_moment(self, observable: Observable) -> float:
         operator = as_hermitian_sum(observable, self._register.materialise())

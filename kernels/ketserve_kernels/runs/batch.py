@@ -14,9 +14,10 @@ from ketserve.operators import Kind, Operators, Precision
 from ketserve.program import Apply, SetAmplitudes
 from ketserve.sizing import MAX_QUBITS, state_bytes
 from ketserve.states import Change, StateShape
-from ketserve.values import Complexes, Integers, Reals
+from ketserve.values import Complexes, Integers, Reals, mask_of
 from ketserve_kernels.bits import bits_of
 from ketserve_kernels.operator_lists import ENTRIES_A_BATCH, join, measure_batch, on_each, one_operator
+from ketserve_kernels.progress import part_of
 from ketserve_kernels.register import LEAST_READ_BITS
 from ketserve_kernels.register_pairs import Terms, add_to_rows, clone, fill_rows
 from ketserve_kernels.system import System
@@ -55,15 +56,26 @@ class Room(NamedTuple):
 class Batch:
     """A batch of one row is always changed in place, and `on_change` hears of each change before it is made."""
 
-    def __init__(self, system: System, on_change: Callable[[Change | None], None] = lambda _: None) -> None:
-        self.shape, self.num_rows = system.shape, 1
-        self._system, self._on_change = system, on_change
+    def __init__(
+        self,
+        system: System,
+        on_change: Callable[[Change | None], None] = lambda _: None,
+        num_rows: int = 1,
+        count_operators: Callable[[float], None] = lambda _: None,
+    ) -> None:
+        """`count_operators` hears how many have run so far."""
+        self.shape, self.num_rows = system.shape, num_rows
+        self._system, self._on_change, self._count_operators = system, on_change, count_operators
         self._waiting: list[Operators] = []
         self._waiting_entries = 0
-        self._depth = 0
+        self._depth = self._made = 0
 
     def close(self) -> None:
         self._system.close()
+
+    @property
+    def row_mask(self) -> int:
+        return mask_of(self._system.row_qubits)
 
     @property
     def negligible_chance(self) -> float:
@@ -92,8 +104,7 @@ class Batch:
 
     def chances(self, qubits: Sequence[int]) -> Reals:
         """For each row, the chance of each outcome of `qubits`."""
-        system = self.settled()
-        return system.readout.chances([*qubits, *system.row_qubits]).reshape(-1, 1 << len(qubits))[: self.num_rows]
+        return self.settled().chances_by_row(qubits)[: self.num_rows]
 
     def apply(self, operators: Operators, rows: Integers | None = None, left_only: bool = False) -> None:
         self._depth += len(operators.kinds)
@@ -162,7 +173,9 @@ class Batch:
 
     def _make(self, change: Change) -> None:
         self._on_change(change)
-        self._system.replay(change)
+        count = len(change.operators.kinds) if isinstance(change, Apply) else 0
+        self._system.replay(change, part_of(self._count_operators, self._made, self._made + count, 1))
+        self._made += count
 
     def _add(self, source: System, rows: Integers, keep: complex, origins: Integers, factor: complex) -> None:
         terms = Terms.one_each(origins, factor)

@@ -2,40 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ketserve.operators import Kind
 from ketserve.program import Condition
-from ketserve.values import Complexes, Integers, Reals
+from ketserve.values import Integers, Reals
 from ketserve_kernels.operator_lists import one_operator
 from ketserve_kernels.runs.batch import Batch
 from ketserve_kernels.runs.histories import Histories
+from ketserve_kernels.runs.kraus_maps import KrausMap
 from ketserve_kernels.runs.steps import SKIPPED, Choice, Step, growth_to_keep_norm, spread, without_rounding
 
 MOST_PAULI_QUBITS = 4
 """A wider channel draws its string in several steps."""
-ROUNDING = 1e-14
-
-
-class KrausMap:
-    def __init__(self, matrices: Complexes) -> None:
-        self.matrices = matrices[np.abs(matrices).max(axis=(1, 2)) > 0]
-        self.effects: Complexes = self.matrices.conj().mT @ self.matrices
-        """An operator's chance is the expectation of its effect."""
-
-    @cached_property
-    def fixed_chances(self) -> Reals | None:
-        """Set if every operator is a multiple of a unitary, so that the state plays no part."""
-        chances: Reals = self.effects[:, 0, 0].real
-        return chances if _is_multiple_of_identity(self.effects).all() else None
-
-    @cached_property
-    def does_nothing(self) -> list[bool]:
-        is_positive = np.abs(np.angle(self.matrices[:, 0, 0])) < ROUNDING
-        return list(_is_multiple_of_identity(self.matrices) & is_positive)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +26,7 @@ class KrausStep(Step):
     def choose(self, batch: Batch, histories: Histories, rng: np.random.Generator | None) -> Choice:
         fixed, count = self.channel.fixed_chances, len(self.channel.matrices)
         chances = np.zeros((batch.num_rows if fixed is None else 1, 1 << (count - 1).bit_length()))
-        chances[:, :count] = self._chances(batch) if fixed is None else fixed
+        chances[:, :count] = self.channel.chances(batch, self.qubits) if fixed is None else fixed
         if fixed is None:
             chances = without_rounding(chances, batch)
 
@@ -54,25 +34,13 @@ class KrausStep(Step):
             batch.select(parents)
             for outcome in np.unique(outcomes[outcomes != SKIPPED]).tolist():
                 if fixed is None or not self.channel.does_nothing[outcome]:
-                    matrix = self.channel.matrices[outcome] / (1 if fixed is None else np.sqrt(fixed[outcome]))
+                    matrix = self.channel.applied[outcome]
                     batch.apply(one_operator(Kind.MATRIX, self.qubits, matrix), np.flatnonzero(outcomes == outcome))
             if fixed is None:
                 growth = growth_to_keep_norm(chances, parents, outcomes)
                 batch.scale((), np.sqrt(np.where(outcomes == SKIPPED, 1, growth))[:, None])
 
         return Choice(*histories.split(chances, histories.rows * (fixed is None), rng), realise)
-
-    def _chances(self, batch: Batch) -> Reals:
-        effects = self.channel.effects
-        diagonals: Reals = effects.diagonal(axis1=1, axis2=2).real
-        if np.abs(effects - diagonals[:, None] * np.eye(diagonals.shape[1])).max() < ROUNDING:
-            return batch.chances(self.qubits) @ diagonals.T
-        columns = []
-        for weights, basis in zip(*np.linalg.eigh(effects), strict=True):
-            batch.apply(one_operator(Kind.MATRIX, self.qubits, basis.conj().T))
-            columns.append(batch.chances(self.qubits) @ np.where(weights > ROUNDING * weights[-1], weights, 0))
-            batch.apply(one_operator(Kind.MATRIX, self.qubits, basis))
-        return np.stack(columns, axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,10 +83,3 @@ def pauli_steps(
         chances[0] = each * endings
         chances[0, 0] = 1 - chance + each * (endings - 1)
         yield PauliStep(own, chances, (scratch,) * bool(start), (scratch,) * bool(later), when=when)
-
-
-def _is_multiple_of_identity(matrices: Complexes) -> NDArray[np.bool_]:
-    corners = matrices[:, :1, :1]
-    errors = np.abs(matrices - corners * np.eye(matrices.shape[1])).max(axis=(1, 2))
-    is_close: NDArray[np.bool_] = errors <= ROUNDING * np.abs(corners).ravel()
-    return is_close

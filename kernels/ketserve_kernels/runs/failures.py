@@ -30,5 +30,5 @@ def check_normalised(totals: Reals, precision: Precision) -> None:
 
 
 def too_many_branches(finding: str = "The runs of this circuit are too many to average exactly") -> SimulationFailure:
-    remedy = 'Use "method": "density_matrix" if the qubits fit one, or ask for counts or samples'
-    return SimulationFailure("too_many_branches", f"{finding}. {remedy}, in a circuit without collapse.")
+    remedy = 'Use "method": "density_matrix" if the qubits fit one. Without collapse, you can also set "trajectories"'
+    return SimulationFailure("too_many_branches", f"{finding}. {remedy} for an estimate, or ask for counts or samples.")

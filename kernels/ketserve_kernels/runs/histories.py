@@ -30,6 +30,11 @@ class Histories(NamedTuple):
     def first(cls, amount: float, num_clbits: int) -> "Histories":
         return cls(np.zeros(1, np.int64), np.array([amount]), np.zeros((1, count_words(num_clbits)), np.uint32))
 
+    @classmethod
+    def one_a_row(cls, num_rows: int, shots: int, num_clbits: int) -> "Histories":
+        rows = np.arange(num_rows)
+        return cls.first(shots, num_clbits).take(0 * rows)._replace(rows=rows)
+
     def take(self, chosen: Integers) -> "Histories":
         return Histories(self.rows[chosen], self.amounts[chosen], self.clbits.take(chosen, axis=0), self.exponent)
 

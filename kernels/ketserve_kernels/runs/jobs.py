@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -9,16 +10,20 @@ import numpy as np
 from ketserve.jobs import CheckedJob
 from ketserve.norms import keeps_norm
 from ketserve.output_types import Shots
-from ketserve.program import Collapse, Record
+from ketserve.program import Apply, Collapse, Record
 from ketserve.states import Change, CopiedState
 from ketserve_kernels.backend import Backend, Stop
+from ketserve_kernels.progress import Advance, part_of
+from ketserve_kernels.runs.averages import Averages
 from ketserve_kernels.runs.batch import Batch, Room, closed_on_error
+from ketserve_kernels.runs.estimates import Estimates
 from ketserve_kernels.runs.histories import Histories, count_words
+from ketserve_kernels.runs.readings import Reader
 from ketserve_kernels.runs.route import Route, RoutePlanner
-from ketserve_kernels.runs.shots import BRANCHES, ShotCollector, stream
-from ketserve_kernels.runs.state_outputs import Averages
+from ketserve_kernels.runs.shots import BRANCHES, TRAJECTORIES, collectors_for, point_seed, stream
 from ketserve_kernels.runs.tree import Tree, Visit
-from ketserve_kernels.runs.values import Progress, Report, Value
+from ketserve_kernels.runs.values import Report, Value
+from ketserve_kernels.sweeps.sweep import Sweep, program_with_dials
 from ketserve_kernels.system import System
 
 MOST_SHOT_WORDS = 1 << 24
@@ -40,43 +45,63 @@ def run_stateless(
     stop: Stop = lambda: None,
     quregs: Mapping[str, System] = {},
     spare_bytes: int = 0,
-    progress: Progress = lambda _: None,
+    progress: Advance = lambda _: None,
 ) -> None:
     """`spare_bytes` is room for copies of the state, beyond `ketserve.sizing`. It never changes the shots."""
-    run = _JobRun(job, seed, report, quregs, stop)
-    first_random, fixed = run.planner.first_random(), Room.fixed(job.shape, spare_bytes)
+    if program := program_with_dials(backend, job):
+        return Sweep(job, program, seed, quregs, stop).run(backend, report, progress)
+    for point in range(job.points.count):
+        run = _PointRun(job, point, seed, report, quregs, stop)
+        _run_alone(run, backend, spare_bytes, part_of(progress, point, point + 1, job.points.count))
 
-    def start() -> Batch:
-        with closed_on_error(system := System(backend, job.shape, stop, is_alone=first_random is None)):
+
+def _run_alone(run: "_PointRun", backend: Backend, spare_bytes: int, advance: Advance) -> None:
+    job, planner, first_random = run.job, run.planner, run.planner.first_random()
+    fixed, passes = Room.fixed(job.shape, spare_bytes), count()
+
+    def start(count_operators: Advance = lambda _: None) -> Batch:
+        with closed_on_error(system := System(backend, job.shape, run.stop, is_alone=first_random is None)):
             if job.initial_state:
-                system.prepare(job.initial_state, quregs)
-        return Batch(system)
+                system.prepare(job.initial_state, run.quregs)
+        return Batch(system, count_operators=count_operators)
 
     def explore(
-        route: Route, shots: int | None, visit: Callable[[Visit], None], round_number: int = 0, room: Room = fixed
+        route: Route, runs: int | None, visit: Callable[[Visit], None], use: int = BRANCHES, room: Room = fixed
     ) -> None:
-        first = Histories.first(shots or 1.0, route.num_clbits)
-        streams = stream(seed, shots, BRANCHES, round_number) if shots else None
-        with closing(Tree(route, start, first, streams, stop, room)) as tree:
-            tree.explore(visit)
+        """Runs are drawn in rounds, if they have many clbits."""
+        place, total, at_once = next(passes), runs or 1, MOST_SHOT_WORDS // count_words(route.num_clbits)
+        own_advance = part_of(advance, place, place + 1, bool(run.state_outputs) + len(run.collectors))
+        for number, done in enumerate(range(0, total, at_once)):
+            size = min(at_once, total - done)
+            first = Histories.first(size if runs else 1.0, route.num_clbits)
+            seed = stream(run.seed, runs, use, number) if runs else None
+            round_advance = part_of(own_advance, done, done + size, total)
+            with closing(Tree(route, start, first, seed, run.stop, room, round_advance)) as tree:
+                tree.explore(visit)
 
     if first_random is None:
-        return explore(run.route_with_shots(), 1, run.report_one_run)
-    if run.has_state_outputs:
-        route = run.planner.route(run.ending, None)
+        with closing(run.single_tree(lambda: start(run.by_operators(advance)))) as tree:
+            return tree.explore(run.report_one_run)
+    if job.trajectories:
+        estimates = Estimates(run.state_outputs, Reader(run.quregs), job.shape)
+        explore(planner.route(run.ending, None, job.trajectories), job.trajectories, estimates.add, TRAJECTORIES)
+        run.report_all(estimates.values())
+    elif run.state_outputs:
         room = Room.widest(job.shape, spare_bytes) if job.shape.kind == "density_matrix" else fixed
-        explore(route, None, lambda visit: run.report_all(run.averages.add(visit)), room=room)
+        explore(
+            planner.route(run.ending, None, None),
+            None,
+            lambda visit: run.report_all(run.averages.add(visit)),
+            room=room,
+        )
         run.report_all(run.averages.values())
     # Post-selection reweighs the runs, so shots can be shared out only once every weight is known.
     reweighs = any(isinstance(one, Collapse) for one in run.program.instructions[first_random:])
     for shots, collector in run.collectors.items():
         if reweighs:
-            explore(run.planner.route(run.ending, collector.read_clbits), None, collector.add_weighted)
+            explore(planner.route(run.ending, collector.read_clbits, None), None, collector.add_weighted)
         else:
-            route = run.route_with_shots()
-            at_once = MOST_SHOT_WORDS // count_words(route.num_clbits)
-            for number, done in enumerate(range(0, shots, at_once)):
-                explore(route, min(at_once, shots - done), collector.add_shots, number)
+            explore(run.route_with_shots(shots), shots, collector.add_shots)
         run.report_all(collector.values(shuffles=True))
 
 
@@ -88,7 +113,7 @@ def run_on_qureg(
     *,
     quregs: Mapping[str, System] = {},
     before_write: Callable[[], None] = lambda: None,
-    progress: Progress = lambda _: None,
+    progress: Advance = lambda _: None,
 ) -> QuregRun:
     """One run, in place. The state is unchanged until `before_write` is called."""
     changes: list[Change | None] = []
@@ -98,13 +123,11 @@ def run_on_qureg(
             before_write()
         changes.append(change)
 
-    run = _JobRun(job, seed, report, {**quregs, str(job.qureg): system}, system.stop)
+    run = _PointRun(job, 0, seed, report, {**quregs, str(job.qureg): system}, system.stop)
     if job.initial_state:
         on_change(None if isinstance(job.initial_state, CopiedState) else job.initial_state)
         system.prepare(job.initial_state, quregs)
-    route = run.route_with_shots()
-    first = Histories.first(1, route.num_clbits)
-    Tree(route, lambda: Batch(system, on_change), first, stream(seed, 0, BRANCHES), system.stop, Room(1, 0)).explore(
+    run.single_tree(lambda: Batch(system, on_change, count_operators=run.by_operators(progress))).explore(
         run.report_one_run
     )
     system.finish()
@@ -112,29 +135,34 @@ def run_on_qureg(
     return QuregRun(run.clbits() if job.measures else None, replayable if len(replayable) == len(changes) else None)
 
 
-class _JobRun:
-    def __init__(self, job: CheckedJob, seed: int, report: Report, quregs: Mapping[str, System], stop: Stop) -> None:
-        self._job, self._report, self._stop = job, report, stop
-        self.program = job.program()
+class _PointRun:
+    def __init__(
+        self, job: CheckedJob, point: int, seed: int, report: Report, quregs: Mapping[str, System], stop: Stop
+    ) -> None:
+        self.job, self.seed, self.quregs, self.stop, self._report = job, point_seed(seed, point), quregs, stop, report
+        self.program = job.program(point)
         self.ending = Record(tuple(name for name in job.outputs if name not in job.recorded), self.program.measured)
         checks_norm = not keeps_norm(job, self.program)
-        self.planner = RoutePlanner(self.program, job.shape.kind == "density_matrix", checks_norm, quregs, stop)
-
-        by_shots: dict[int, dict[str, Shots]] = {}
-        for name, output in job.outputs.items():
-            if isinstance(output, Shots):
-                by_shots.setdefault(output.shots, {})[name] = output
-        ignores_layout = bool(quregs)  # A qureg's layout changes when it is rebuilt.
-        self.collectors = {
-            shots: ShotCollector(group, shots, seed, checks_norm, ignores_layout) for shots, group in by_shots.items()
-        }
-        others = {name: output for name, output in job.outputs.items() if not isinstance(output, Shots)}
-        self.averages, self.has_state_outputs = Averages(others, quregs), bool(others)
+        self.planner = RoutePlanner(self.program, job.shape, checks_norm, job.readout_error, quregs, stop)
+        self.collectors = collectors_for(job, job.outputs, self.program, self.seed, quregs)
+        self.state_outputs = {name: output for name, output in job.outputs.items() if not isinstance(output, Shots)}
+        self.averages = Averages(self.state_outputs, Reader(quregs), job.shape)
         self._last_history: Histories
 
-    def route_with_shots(self) -> Route:
+    def route_with_shots(self, shots: int) -> Route:
         """It keeps every clbit, so that which ones the outputs read does not change the draws."""
-        return self.planner.route(self.ending, (1 << self._job.num_clbits) - 1)
+        return self.planner.route(self.ending, (1 << self.job.num_clbits) - 1, shots)
+
+    def single_tree(self, start: Callable[[], Batch]) -> Tree:
+        route = self.route_with_shots(1)
+        return Tree(
+            route, start, Histories.first(1, route.num_clbits), stream(self.seed, 0, BRANCHES), self.stop, Room(1, 0)
+        )
+
+    def by_operators(self, advance: Advance) -> Advance:
+        """Takes how many operators a single run has applied."""
+        total = sum(len(one.operators.kinds) for one in self.program.instructions if isinstance(one, Apply))
+        return part_of(advance, 0, 1, total or 1)
 
     def report_one_run(self, visit: Visit) -> None:
         """Where all runs are the same, each output is read as soon as the run reaches it."""
@@ -147,7 +175,7 @@ class _JobRun:
     def report_all(self, values: Iterable[tuple[str, Value]]) -> None:
         for name, value in values:
             self._report(name, value)
-            self._stop()
+            self.stop()
 
     def clbits(self) -> str:
-        return "".join(str(self._last_history.read(clbit)[0]) for clbit in reversed(range(self._job.num_clbits)))
+        return "".join(str(self._last_history.read(clbit)[0]) for clbit in reversed(range(self.job.num_clbits)))

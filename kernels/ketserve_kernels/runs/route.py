@@ -22,11 +22,16 @@ from ketserve.program import (
     Reset,
     SetAmplitudes,
 )
-from ketserve.values import Integers, mask_of
+from ketserve.states import StateShape
+from ketserve.values import Integers, Reals, mask_of
 from ketserve_kernels.backend import Stop
-from ketserve_kernels.operator_lists import entries_of, on_each, targets_of
-from ketserve_kernels.runs.channel_steps import KrausMap, KrausStep, PauliStep, pauli_steps
+from ketserve_kernels.operator_lists import entries_of, find_channels, on_each, targets_of
+from ketserve_kernels.runs.batch import most_rows
+from ketserve_kernels.runs.channel_steps import KrausStep, PauliStep, pauli_steps
+from ketserve_kernels.runs.kraus_maps import KrausMap
+from ketserve_kernels.runs.rare_noise import Sampling, Sites
 from ketserve_kernels.runs.steps import Edit, Measurement, PostSelection, Step
+from ketserve_kernels.runs.stretches import Stretch
 from ketserve_kernels.system import System
 
 MOST_MEASURED_QUBITS = 10
@@ -58,9 +63,17 @@ class _IsSet:
 
 class RoutePlanner:
     def __init__(
-        self, program: Program, is_density: bool, checks_norm: bool, quregs: Mapping[str, System], stop: Stop
+        self,
+        program: Program,
+        shape: StateShape,
+        checks_norm: bool,
+        readout_error: Reals | None,
+        quregs: Mapping[str, System],
+        stop: Stop,
     ) -> None:
-        self._program, self._is_density, self._checks_norm, self._quregs = program, is_density, checks_norm, quregs
+        self._program, self._checks_norm, self._quregs = program, checks_norm, quregs
+        self._is_density, self._most_rows = shape.kind == "density_matrix", most_rows(shape)
+        self._readout_error = readout_error
         self._scratch, self._stop = program.num_clbits, stop
         self._kraus_map, self._channel_steps = cache(_kraus_map), cache(self._new_channel_steps)
 
@@ -69,8 +82,11 @@ class RoutePlanner:
         is_random = cache(self._is_random)
         return next((place for place, one in enumerate(self._program.instructions) if is_random(one)), None)
 
-    def route(self, ending: Record, read_clbits: int | None) -> Route:
-        """`read_clbits` is a mask of those that shots read, or None for a pass that only averages the state."""
+    def route(self, ending: Record, read_clbits: int | None, runs: int | None) -> Route:
+        """`read_clbits` is a mask of those that shots read, or None for a pass that only averages the state.
+
+        `runs` is how many are drawn, or None if every branch is followed.
+        """
         steps: list[Waypoint] = []
         live_clbits: list[int] = []
         live, steps_of = 0, cache(lambda *arguments: list(self._steps(*arguments)))
@@ -81,40 +97,41 @@ class RoutePlanner:
                 live |= (read_clbits or 0) & ~mask_of(instruction.measured)
             elif isinstance(instruction, Measure) and instruction.is_final and read_clbits is None:
                 continue
-            is_unread = isinstance(instruction, Measure) and not live & mask_of(instruction.clbits)
-            for step in reversed(steps_of(instruction, is_unread, read_clbits is not None)):
+            read = live & mask_of(instruction.clbits) if isinstance(instruction, Measure) else 0
+            for step in reversed(steps_of(instruction, read, read_clbits is not None, runs)):
                 live = _live_before(step, live)
                 steps.append(step)
                 live_clbits.append(masks.setdefault(live, live))
         can_merge = not any(isinstance(one, SetAmplitudes | Combine) for one in self._program.instructions)
         matrices = max((len(step.channel.matrices) for step in steps if isinstance(step, KrausStep)), default=1)
-        most_rows = max(MOST_KRAUS_CHANCES // matrices, 1)
-        return Route(steps[::-1], live_clbits[::-1], self._scratch + 1, can_merge or self._is_density, most_rows)
+        rows = max(MOST_KRAUS_CHANCES // matrices, 1)
+        return Route(steps[::-1], live_clbits[::-1], self._scratch + 1, can_merge or self._is_density, rows)
 
     def _is_random(self, instruction: Instruction) -> bool:
         if self._is_density:
             return isinstance(instruction, Measure)
         if isinstance(instruction, Apply):
-            return bool((instruction.operators.kinds >= Kind.KRAUS).any())
+            return len(find_channels(instruction.operators)) > 0
         return isinstance(instruction, Measure | Reset)
 
-    def _steps(self, instruction: Instruction, is_unread: bool, has_shots: bool) -> Iterator[Waypoint]:
+    def _steps(self, instruction: Instruction, read: int, has_shots: bool, runs: int | None) -> Iterator[Waypoint]:
+        """`read` is a mask of the clbits that it writes and that something reads."""
         when = instruction.when
         match instruction:
             case Apply(operators) if self._is_random(instruction):
-                yield from self._with_channels(operators, when)
+                yield from self._with_channels(operators, when, runs)
             case Apply(operators, left_only):
                 yield _applying(operators, when, left_only)
-            case Measure(qubits) if self._is_density and is_unread and not has_shots:
+            case Measure(qubits) if self._is_density and not read and not has_shots:
                 yield _applying(on_each(qubits, Kind.DEPHASE, [0.5]), when)
             case Measure(qubits, clbits):
                 if when and len(qubits) > MOST_MEASURED_QUBITS:
                     yield Latch(self._scratch, when=when)
                     when = _IsSet((self._scratch,))
                 for part in _parts(qubits):
-                    yield Measurement(
-                        qubits[part], clbits[part], checks_norm=self._checks_norm and has_shots, when=when
-                    )
+                    misreads = tuple(self._misreads(qubits[part], clbits[part], read))
+                    checks_norm = self._checks_norm and has_shots
+                    yield Measurement(qubits[part], clbits[part], checks_norm=checks_norm, misreads=misreads, when=when)
             case Reset(qubits) if self._is_density:
                 yield _applying(on_each(qubits, Kind.KRAUS, RESET_CHANNEL), when)
             case Reset(qubits):
@@ -133,16 +150,29 @@ class RoutePlanner:
             case _:
                 assert_never(instruction)
 
-    def _with_channels(self, operators: Operators, when: Condition | None) -> Iterator[Step]:
-        start = 0
-        for index in np.flatnonzero(operators.kinds >= Kind.KRAUS).tolist():
+    def _misreads(
+        self, qubits: tuple[int, ...], clbits: tuple[int, ...], read: int
+    ) -> Iterator[tuple[int, float, float]]:
+        for qubit, clbit in zip(qubits, clbits, strict=True):
+            if self._readout_error is not None and read >> clbit & 1 and self._readout_error[qubit].any():
+                yield clbit, self._readout_error[qubit, 0], self._readout_error[qubit, 1]
+
+    def _with_channels(self, operators: Operators, when: Condition | None, runs: int | None) -> Iterator[Step]:
+        """Each channel is a step, except those that are rare enough for a stretch."""
+        sampling = Sampling(runs or 0, self._most_rows, not self._checks_norm)
+        sites = Sites(operators, self._kraus_map) if runs and not when else None
+        start, count = 0, len(operators.kinds)
+        for index in (*(sites.frequent(sampling) if sites else find_channels(operators)).tolist(), count):
             self._stop()
-            if index > start:
-                yield _applying_part(operators, start, index, when)
-            start, qubits = index + 1, tuple(targets_of(operators, index).tolist())
-            yield from self._channel_steps(operators.kinds[index], qubits, entries_of(operators, index).tobytes(), when)
-        if start < len(operators.kinds):
-            yield _applying_part(operators, start, len(operators.kinds), when)
+            for first, end, is_noisy in sites.cut(start, index, sampling) if sites else [(start, index, False)]:
+                if sites and is_noisy:
+                    yield Stretch(sites, first, end)
+                elif first < end:
+                    yield _applying_part(operators, first, end, when)
+            if index < count:
+                start, qubits = index + 1, tuple(targets_of(operators, index).tolist())
+                data = entries_of(operators, index).tobytes()
+                yield from self._channel_steps(operators.kinds[index], qubits, data, when)
 
     def _new_channel_steps(self, kind: int, qubits: tuple[int, ...], data: bytes, when: Condition | None) -> list[Step]:
         if kind == Kind.KRAUS:

@@ -2,29 +2,42 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ketserve.output_types import Shots
-from ketserve.program import Record
+from ketserve.jobs import CheckedJob
+from ketserve.norms import keeps_norm
+from ketserve.output_types import Output, Shots
+from ketserve.program import Program, Record
 from ketserve.values import Integers, Reals, mask_of
 from ketserve_kernels.addressing import ADDRESS_BYTES, address_map, addresses_at
-from ketserve_kernels.jit import jit
+from ketserve_kernels.backend import CHUNK_BITS
+from ketserve_kernels.readouts.chances import invert_sums
 from ketserve_kernels.runs.batch import Batch
 from ketserve_kernels.runs.failures import check_normalised
 from ketserve_kernels.runs.histories import WORD_BITS, Histories, TotalWeight
+from ketserve_kernels.runs.misreading import Reading, misread
 from ketserve_kernels.runs.tree import Visit
-from ketserve_kernels.runs.values import Bitstrings, Value
+from ketserve_kernels.runs.values import Bitstrings
+from ketserve_kernels.system import System
 
-BRANCHES, QUBITS, ORDER = range(3)
+BRANCHES, QUBITS, ORDER, MISREADS, TRAJECTORIES = range(5)
 """Each use of chance has a stream of its own, so that what one output needs cannot change another."""
 STATE_WORD = -1
+AMPLITUDES_A_PICK = 32
+"""A device picks a shot in the time that the host takes to sum this many chances."""
 
 
 def stream(seed: int, shots: int, use: int, number: int = 0) -> np.random.SeedSequence:
     return np.random.SeedSequence(seed, spawn_key=(shots, use, number))
+
+
+def point_seed(seed: int, point: int) -> int:
+    """No seed of a job is this large, so a later point's streams are its own."""
+    return seed | point << 64
 
 
 class _Drawn(NamedTuple):
@@ -38,10 +51,16 @@ class ShotCollector:
     """Gathers the shots of all the outputs that have one number of them."""
 
     def __init__(
-        self, outputs: Mapping[str, Shots], shots: int, seed: int, checks_norm: bool, ignores_layout: bool
+        self,
+        outputs: Mapping[str, Shots],
+        shots: int,
+        seed: int,
+        checks_norm: bool,
+        ignores_layout: bool,
+        readout_error: Reals | None,
     ) -> None:
         self._outputs, self._shots, self._seed, self._checks_norm = outputs, shots, seed, checks_norm
-        self._ignores_layout = ignores_layout
+        self._ignores_layout, self._readout_error = ignores_layout, readout_error
         self._drawn: dict[int, _Drawn] = {}
         self._weights: defaultdict[int, TotalWeight] = defaultdict(TotalWeight)
         self._generators: dict[tuple[int, int], np.random.Generator] = {}
@@ -70,17 +89,21 @@ class ShotCollector:
         for word, kept in self._drawn.setdefault(visit.position, _Drawn(visit.record, [piece])).pieces[0].items():
             kept[replaced] = piece[word].copy()
 
-    def values(self, shuffles: bool) -> Iterator[tuple[str, Value]]:
-        """Empties the collector. Shots that came branch by branch need to be shuffled."""
+    def values(self, shuffles: bool, num_rows: int = 1) -> Iterator[tuple[str, Bitstrings]]:
+        """Empties the collector. Shots that came branch by branch need to be shuffled.
+
+        Each of the `num_rows` points of a sweep has its own shots, one after another.
+        """
         for position in sorted(self._drawn):
             record, pieces = self._drawn.pop(position)
             order = self._generator(ORDER, position).permutation(self._shots) if shuffles else slice(None)
             words = {word: np.concatenate([piece[word] for piece in pieces])[order] for word in pieces[0]}
             for name, output in self._wanted(record).items():
-                yield (
-                    name,
-                    Bitstrings(output.kind, _pick(words, _sources(output, record), self._shots), len(output.bits)),
-                )
+                picked = _pick(words, _sources(output, record), self._shots * num_rows)
+                if self._readout_error is not None:
+                    seed = stream(self._seed, self._shots, MISREADS, position)
+                    misread(picked, _readings(output, record), self._readout_error, seed)
+                yield name, Bitstrings(output.kind, picked, len(output.bits))
         self._generators.clear()
 
     def _wanted(self, record: Record) -> dict[str, Shots]:
@@ -105,27 +128,31 @@ class ShotCollector:
         return piece
 
 
+def collectors_for(
+    job: CheckedJob, outputs: Mapping[str, Output], program: Program, seed: int, quregs: Mapping[str, System]
+) -> dict[int, ShotCollector]:
+    """One for each number of shots."""
+    by_shots: dict[int, dict[str, Shots]] = {}
+    for name, output in outputs.items():
+        if isinstance(output, Shots):
+            by_shots.setdefault(output.shots, {})[name] = output
+    checks_norm = bool(by_shots) and not keeps_norm(job, program)
+    ignores_layout = bool(quregs)  # A qureg's layout changes when it is rebuilt.
+    return {
+        shots: ShotCollector(group, shots, seed, checks_norm, ignores_layout, job.readout_error)
+        for shots, group in by_shots.items()
+    }
+
+
 def _sample(batch: Batch, histories: Histories, rng: np.random.Generator, ignores_layout: bool) -> Integers:
     """A basis state for each shot of each history in turn, in random order within a history."""
     system, shots = batch.settled(), int(histories.amounts.sum())
-    if batch.num_rows == 1 and not system.is_density:
+    if not system.row_bits and not system.is_density:
         return system.register.sample(shots, rng, ignores_layout)
-    chances = batch.chances(range(batch.shape.num_qubits)).clip(0)
-    return _invert_sums(chances.cumsum(axis=1), histories.rows.repeat(histories.amounts), rng.random(shots))
-
-
-@jit
-def _invert_sums(sums: Reals, rows: Integers, uniform: Reals) -> Integers:
-    """Never gives an outcome whose chance is zero."""
-    outcomes = np.zeros(len(rows), np.int64)
-    for shot in range(len(rows)):
-        row, outcome, step = sums[rows[shot]], 0, sums.shape[1] // 2
-        while step:
-            before = row[outcome + step - 1]
-            outcome += step * ((before <= uniform[shot] * row[-1]) & (before < row[-1]))
-            step //= 2
-        outcomes[shot] = outcome
-    return outcomes
+    rows, width = histories.rows.repeat(histories.amounts), batch.shape.num_qubits
+    if not system.is_density and width >= CHUNK_BITS and shots * AMPLITUDES_A_PICK < batch.num_rows << width:
+        return system.register.sample_rows(width, rows, rng)
+    return invert_sums(batch.chances(range(width)).clip(0).cumsum(axis=1), rows, rng.random(shots))
 
 
 def _sources(output: Shots, record: Record) -> list[tuple[int, int]]:
@@ -134,6 +161,15 @@ def _sources(output: Shots, record: Record) -> list[tuple[int, int]]:
         return [(STATE_WORD, qubit) for qubit in output.bits]
     measured = record.measured
     return [(STATE_WORD, measured[bit]) if bit in measured else divmod(bit, WORD_BITS) for bit in output.bits]
+
+
+def _readings(output: Shots, record: Record) -> dict[int, Reading]:
+    """The bits of the output that are read from the state here, and not at an earlier measurement."""
+    if not output.of_clbits:
+        return {place: Reading(qubit, 0) for place, qubit in enumerate(output.bits)}
+    repeats: defaultdict[int, Iterator[int]] = defaultdict(count)
+    readings = {clbit: Reading(qubit, next(repeats[qubit])) for clbit, qubit in sorted(record.measured.items())}
+    return {place: readings[clbit] for place, clbit in enumerate(output.bits) if clbit in readings}
 
 
 def _pick(words: Mapping[int, NDArray[np.integer]], sources: Sequence[tuple[int, int]], shots: int) -> Integers:

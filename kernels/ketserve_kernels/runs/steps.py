@@ -58,6 +58,8 @@ class Measurement(Step):
     resets: bool = False
     """Only for a state vector."""
     checks_norm: bool = False
+    misreads: tuple[tuple[int, float, float], ...] = ()
+    """Clbits, each with its chances of holding 1 for a 0 and 0 for a 1."""
 
     def choose(self, batch: Batch, histories: Histories, rng: np.random.Generator | None) -> Choice:
         measured = batch.chances(self.qubits)
@@ -66,6 +68,8 @@ class Measurement(Step):
         chances = without_rounding(measured, batch)
         histories, outcomes = histories.split(chances, histories.rows, rng)
         histories.write(self.clbits, outcomes)
+        for clbit, on_zero, on_one in self.misreads:
+            histories, outcomes = _misread(histories, outcomes, clbit, on_zero, on_one, rng)
         # A density matrix may have coherences even where a chance has rounded to zero.
         is_settled = not batch.settled().is_density and np.count_nonzero(measured, axis=1).max() <= 1
 
@@ -121,6 +125,16 @@ def growth_to_keep_norm(chances: Reals, parents: Integers, outcomes: Integers) -
     """For each new row, the factor on its probability that gives it its parent's total again."""
     growth: Reals = chances.sum(axis=1)[parents] / _positive(chances[parents, outcomes])
     return growth
+
+
+def _misread(
+    histories: Histories, outcomes: Integers, clbit: int, on_zero: float, on_one: float, rng: np.random.Generator | None
+) -> tuple[Histories, Integers]:
+    """Runs keep their outcomes, and so their states, whatever their clbit then holds."""
+    chances = np.array([[1 - on_zero, on_zero], [on_one, 1 - on_one]])
+    parts, held = histories._replace(rows=np.arange(len(outcomes))).split(chances, histories.read(clbit), rng)
+    parts.write([clbit], held)
+    return parts._replace(rows=histories.rows[parts.rows]), outcomes[parts.rows]
 
 
 def _positive(chances: Reals) -> Reals:

@@ -18,12 +18,14 @@ from ketserve.program import Latch, Record
 from ketserve.sizing import state_bytes
 from ketserve.values import Integers
 from ketserve_kernels.backend import Stop
+from ketserve_kernels.progress import Advance
 from ketserve_kernels.runs.batch import Batch, Room
 from ketserve_kernels.runs.failures import too_many_branches
 from ketserve_kernels.runs.histories import Histories
 from ketserve_kernels.runs.merging import Merger
 from ketserve_kernels.runs.route import Route
 from ketserve_kernels.runs.steps import SKIPPED, Choice, Edit, PostSelection, Realise, Step
+from ketserve_kernels.runs.stretches import Stretch
 
 MOST_EXACT_LEAVES = 4096
 LEAVES_TO_JUDGE_BY = 64
@@ -73,9 +75,11 @@ class Tree:
         seed: np.random.SeedSequence | None,
         stop: Stop,
         room: Room,
+        advance: Advance = lambda _: None,
     ) -> None:
         self._route, self._start, self._first, self._seed, self._stop = route, start, first, seed, stop
         self._most_rows, self._spare_bytes = room
+        self._advance, self._done = advance, 0.0
         self._forks: list[_Fork] = []
         self._streams = count(1)
         self._has_branched = False
@@ -93,6 +97,7 @@ class Tree:
                 self._begin(ending)
                 continue
             has_survivors |= ending
+            self._done += self._weight(self._forks[-1] if self._forks else None)
             if not self._seed:
                 shares.append(self._forks[-1].share if self._forks else 1)
             while self._forks and self._forks[-1].is_on_last:
@@ -141,12 +146,14 @@ class Tree:
             fork.realise(batch, parents, outcomes)
         histories = histories._replace(clbits=histories.clbits.copy())
         rng = self._generator(fork.stream if fork else 0)
+        weight = self._weight(fork) if fork is (self._forks[-1] if self._forks else None) else 0
         merger = Merger(batch, route.can_merge, mixes=batch.shape.kind == "density_matrix" and not self._seed)
 
         for position in range(fork.position + 1 if fork else 0, len(route.steps)):
             self._stop()
+            self._advance(self._done + weight * position / len(route.steps))
             step = route.steps[position]
-            if isinstance(step, Step) and not isinstance(step, Edit):
+            if isinstance(step, Step) and not isinstance(step, Edit | Stretch):
                 histories = merger.tidy(histories, route.live_clbits[position])
             holds = np.broadcast_to(step.when.holds(histories.read), len(histories.rows)) if step.when else None
             if isinstance(step, Latch):
@@ -170,6 +177,12 @@ class Tree:
                 histories, parents, outcomes = parts[0]
                 choice.realise(batch, parents, outcomes)
         return True
+
+    def _weight(self, fork: _Fork | None) -> float:
+        """How much of the work lies beyond the part now taken."""
+        if fork and self._seed:
+            return float(fork.parts[fork.taken].histories.amounts.sum() / self._first.amounts.sum())
+        return fork.share if fork else 1.0
 
     def _choose(
         self, step: Step, histories: Histories, holds: NDArray[np.bool_] | None, rng: np.random.Generator | None

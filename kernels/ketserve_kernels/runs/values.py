@@ -36,7 +36,4 @@ class Stack(NamedTuple):
 Value = float | complex | NDArray[Any] | Bitstrings | Likeliest | Estimate | Stack
 
 Report = Callable[[str, Value], None]
-"""Takes an output's name and value. An output is reported for each point of a sweep, and within that for each record."""
-
-Progress = Callable[[float], None]
-"""Takes the share of the job that is done. It is called often, and may sometimes fall."""
+"""Takes an output's name and value. It is reported for each point of a sweep, and within that for each record."""

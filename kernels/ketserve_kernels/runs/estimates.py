@@ -1,0 +1,126 @@
+"""Estimates outputs, with their standard errors, from a sample of the runs of a circuit."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ketserve.operators import Observable, Precision
+from ketserve.output_types import DensityMatrix, Expectation, Output, Probabilities, TotalProbability, Variance
+from ketserve.states import StateShape
+from ketserve.values import Reals
+from ketserve_kernels.runs.readings import Reader, variances_from
+from ketserve_kernels.runs.tree import Visit
+from ketserve_kernels.runs.values import Estimate
+
+ROUNDING: dict[Precision, float] = {"single": 1e-5, "double": 1e-12}
+"""Runs whose values agree to this do not differ."""
+RUNS_TO_TRUST = 16
+
+
+class Moments:
+    """Sums of the first four powers of values, about a point near their mean."""
+
+    def __init__(self) -> None:
+        self._count = self.largest = 0.0
+        self._origin: NDArray[Any]
+        self._sums: Reals
+
+    def add(self, values: NDArray[Any], counts: Reals) -> None:
+        """Each value along the first axis was found in so many runs."""
+        if not self._count:
+            self._origin = np.asarray(np.tensordot(counts / counts.sum(), values, 1))
+            self._sums = np.zeros((4, self._origin.size * self._origin.itemsize // 8))
+        self._count, self.largest = self._count + counts.sum(), max(self.largest, np.abs(values).max(initial=0))
+        powers = deviations = np.ascontiguousarray(values - self._origin).reshape(len(values), -1).view(float)
+        for order, sums in enumerate(self._sums):
+            powers = powers * deviations if order else powers
+            sums += counts @ powers
+
+    def estimate(self, reach: Reals, rounding: float, least_size: float) -> Estimate:
+        """`reach` is how far apart two runs' values can be. Rounding is relative to the mean plus `least_size`."""
+        count, origin = self._count, self._origin
+        first, second, third, fourth = self._sums
+        shift = first / count
+        squares = np.maximum(second - first * shift, 0)
+        fourths = np.maximum(fourth - shift * (4 * third - shift * (6 * second - 3 * first * shift)), 0)
+        squares, fourths = (
+            sums.reshape(*origin.shape, origin.itemsize // 8).sum(axis=-1) for sums in (squares, fourths)
+        )
+        mean = origin + shift.view(origin.dtype).reshape(origin.shape)
+        # For k equal outliers among equal runs, this is about k.
+        differing = squares**2 / (
+            fourths + (count * rounding**2 * (np.abs(mean) + least_size) ** 2) ** 2 + np.finfo(float).tiny
+        )
+        # The fewer runs differ, the more the error allows for runs that are too rare to have been drawn.
+        padded = squares + reach**2 * np.exp(-differing / RUNS_TO_TRUST)
+        return Estimate(mean, np.sqrt(padded / (count * (count - 1))))
+
+
+class Estimates:
+    """Each output must reach a record in every run."""
+
+    def __init__(self, outputs: Mapping[str, Output], reader: Reader, shape: StateShape) -> None:
+        self._outputs, self._reader, self._shape = outputs, reader, shape
+        self._moments: defaultdict[tuple[int, str], Moments] = defaultdict(Moments)
+        self._units = {name: _unit(output) for name, output in outputs.items()}
+        self._kept: defaultdict[tuple[int, str], list[tuple[Reals, Reals]]] = defaultdict(list)
+
+    def add(self, visit: Visit) -> None:
+        num_rows = visit.batch.num_rows
+        counts = np.bincount(visit.histories.rows, visit.histories.amounts, num_rows).astype(float)
+        for name in filter(self._outputs.__contains__, visit.record.outputs):
+            output, key, start = self._outputs[name], (visit.position, name), 0
+            for values in self._reader.linear_parts(output, visit.batch.settled(), num_rows):
+                own_counts, start = counts[start : start + len(values)], start + len(values)
+                if isinstance(output, Variance):
+                    self._kept[key].append((values, own_counts))
+                elif own_counts.any():
+                    self._moments[key].add(values / self._units[name], own_counts)
+
+    def values(self) -> Iterator[tuple[str, Estimate]]:
+        rounding = ROUNDING[self._shape.precision]
+        for key in sorted([*self._moments, *self._kept]):
+            output = self._outputs[name := key[1]]
+            if isinstance(output, Variance):
+                yield name, self._variance(output, *map(np.concatenate, zip(*self._kept.pop(key), strict=True)))
+                continue
+            unit, reach, moments = self._units[name], _reach(output), self._moments.pop(key)
+            if isinstance(output, Probabilities | DensityMatrix) and output.indices is None:
+                reach = np.array(moments.largest)  # With many outcomes, 1 would dwarf them all.
+            # A small expectation is a difference of large sums, and a small probability is not.
+            least_size = 1 if isinstance(output, Expectation) else rounding
+            mean, stderr = moments.estimate(reach / unit, rounding, least_size)
+            yield name, Estimate(mean * unit, stderr * unit)
+
+    def _variance(self, output: Variance, moments: Reals, counts: Reals) -> Estimate:
+        """The error is that of the mean of each run's squared distance from the mean."""
+        mean, spread, unit = np.tensordot(counts / counts.sum(), moments, 1), Moments(), _unit(output) ** 2
+        totals, firsts, seconds = moments.swapaxes(0, 1)
+        spread.add((seconds - mean[1] * (2 * firsts - mean[1] * totals)) / unit, counts)
+        stderr = unit * spread.estimate(_reach(output) ** 2 / unit, ROUNDING[self._shape.precision], 1).stderr
+        # The square of an estimated mean is too large by that mean's own variance.
+        bias = counts @ (firsts - mean[1]) ** 2 / (counts.sum() * (counts.sum() - 1))
+        value = variances_from(mean, self._shape) + bias
+        return Estimate(value if output.is_list else value[0, ...], stderr.reshape(-1 if output.is_list else ()))
+
+
+def _reach(output: Output) -> Reals:
+    if isinstance(output, Expectation | Variance):
+        return np.array([*map(_span, output.observables)]).reshape(-1 if output.is_list else ())
+    return np.array(0.0 if isinstance(output, TotalProbability) else 1.0)
+
+
+def _unit(output: Output) -> Reals:
+    """Keeps fourth powers in range."""
+    reach = _reach(output)
+    return np.where(reach, reach, 1.0)
+
+
+def _span(observable: Observable) -> float:
+    strings = np.abs(observable.coefficients[observable.x_masks | observable.z_masks != 0]).sum()
+    return float(
+        2 * strings + sum(np.hypot(np.ptp(table.real), np.ptp(table.imag)) for _, table in observable.diagonals)
+    )
