@@ -14,6 +14,7 @@ OPS = [
     {"op": "h", "qubits": [0]},
     {"op": "pow_mod", "base": 2, "modulus": 3, "inputs": [0], "outputs": [1, 2]},
     {"op": "bit_flip", "qubits": [1], "params": [0.5]},
+    {"op": "dephase", "qubits": [1], "params": [0.001]},
     {"op": "measure", "qubits": [0]},
     {"op": "x", "qubits": [0]},
 ]
