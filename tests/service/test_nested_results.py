@@ -166,19 +166,20 @@ def test_a_workers_memory_grows_with_a_sweep_only_by_its_results(api, stepped):
         assert_close(download(api, read(api, job_id)["results"]["z"])[-1], np.cos(rows - 1 + np.arange(1000)), 1e-9)
         return peak_bytes
 
-    run(2)  # Loading the simulator takes memory too.
+    run(250)  # The first sweep loads kernels and takes buffers, which later ones reuse.
     assert run(1000) - run(250) < 1.25 * 8 * 750_000
 
 
 def test_points_that_come_one_by_one_leave_no_objects_behind():
-    writer = ResultWriter(check_job(grid_job(range(100), range(700), z=on_z())))
+    writer = ResultWriter(check_job(grid_job(range(500), range(1000), z=on_z())))
 
     def write():
-        for point in range(70_000):
+        for point in range(500_000):
             writer.add("z", float(point))
         writer.blobs("id")
 
-    assert traced_peak_bytes(write) < 1.1 * 8 * 70_000
+    other_threads_bytes = 1 << 20  # Those of the shared API are traced too.
+    assert traced_peak_bytes(write) < 8 * 500_000 + other_threads_bytes
 
 
 def load(parts):
