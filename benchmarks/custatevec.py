@@ -4,14 +4,14 @@ import ctypes
 import time
 from collections.abc import Callable, Iterator, Sequence
 from importlib import metadata
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from cuda.pathfinder import load_nvidia_dynamic_lib
 from numpy.typing import NDArray
 
 from benchmarks.observables import Term, weights_of
-from benchmarks.peer import WINDOW, Gate, Loop
+from benchmarks.peer import WINDOW, Fusion, Gate, Loop
 from ketserve.operators import Precision
 from ketserve.values import Reals
 from ketserve_kernels.backend import AMPLITUDE_TYPES
@@ -46,16 +46,6 @@ def _sparsest_form(matrix: NDArray[Any]) -> tuple[int, NDArray[Any]]:
     if np.array_equal(matrix, [[0, 1], [1, 0]]):
         return ANTI_DIAGONAL, np.ones(2)
     return DENSE, matrix.reshape(*matrix.shape[:-2], -1)
-
-
-class Fusion(NamedTuple):
-    """None is the library's own choice."""
-
-    width: int | None
-    host_threads: int | None = None
-
-    def __str__(self) -> str:
-        return f"{self.width or 'default'}" + (f", host threads {self.host_threads}" if self.host_threads else "")
 
 
 class Strings:

@@ -21,6 +21,16 @@ class Gate(NamedTuple):
     controls: list[int]
 
 
+class Fusion(NamedTuple):
+    """For None, a peer has its own choice."""
+
+    width: int | None
+    host_threads: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.width or 'default'}" + (f", host threads {self.host_threads}" if self.host_threads else "")
+
+
 class Loop(NamedTuple):
     seconds: float
     native_seconds: float

@@ -10,7 +10,7 @@ import qsimcirq
 from numpy.typing import NDArray
 
 from benchmarks.observables import Term, weights_of
-from benchmarks.peer import WINDOW, Gate, Loop
+from benchmarks.peer import WINDOW, Fusion, Gate, Loop
 from ketserve.values import Reals
 
 
@@ -30,16 +30,18 @@ def _as_sum(term: Term) -> tuple[list[Any], int]:
     return [string], len(term.letters)
 
 
-def _read(task: dict[str, Any], sums: list[tuple[list[Any], int]]) -> tuple[float, Reals]:
+def _read(
+    task: dict[str, Any], sums: list[tuple[list[Any], int]], state: NDArray[Any] | int = 0
+) -> tuple[float, Reals]:
     start = time.perf_counter()
-    values = qsimcirq.qsim.qsim_simulate_expectation_values(task, sums, 0)
+    values = qsimcirq.qsim.qsim_simulate_expectation_values(task, sums, state)
     return time.perf_counter() - start, np.real(values)
 
 
 class Qsim:
     settings: Sequence[int] = (2, 3, 4, 5)
     """The width of fusion."""
-    loop_settings = settings
+    loop_settings: Sequence[Fusion] = [Fusion(width, threads) for width in settings for threads in (None, 1)]
 
     def __init__(self, num_qubits: int) -> None:
         self.name = f"qsim {qsimcirq.__version__}"
@@ -48,12 +50,12 @@ class Qsim:
     def run(self, gates: list[Gate], setting: int, windows: list[int]) -> tuple[float, NDArray[Any]]:
         indices = (first + offset for first in windows for offset in range(WINDOW))
         bitstrings = "\n".join(f"{index:0{self._num_qubits}b}"[::-1] for index in indices)
-        task = self._task(gates, setting) | {"i": bitstrings}
+        task = self._task(gates, Fusion(setting)) | {"i": bitstrings}
         start = time.perf_counter()
         amplitudes = qsimcirq.qsim.qsim_simulate(task)
         return time.perf_counter() - start, np.array(amplitudes)
 
-    def loop(self, gates: list[Gate], points: int, terms: list[Term], setting: int) -> Loop:
+    def loop(self, gates: list[Gate], points: int, terms: list[Term], setting: Fusion) -> Loop:
         sums, start, runs = [_as_sum(term) for term in terms], time.perf_counter(), []
         for point in range(points):
             bound = [gate._replace(matrix=gate.matrix[point]) if gate.matrix.ndim == 3 else gate for gate in gates]
@@ -62,17 +64,16 @@ class Qsim:
         return Loop(time.perf_counter() - start, sum(times), np.array(values) @ weights_of(terms))
 
     def time_readouts(self, gates: list[Gate], terms: list[Term]) -> Iterator[tuple[float, Reals]]:
-        """qsim keeps no state, so the time of the gates alone is taken off."""
-        task, sums = self._task(gates, 3), [_as_sum(term) for term in terms]
-        gates_alone = min(_read(task, [])[0] for _ in range(3))
+        """qsim keeps no state between calls, so each readout includes loading it."""
+        state = qsimcirq.qsim.qsim_simulate_fullstate(self._task(gates, Fusion(3)), 0)
+        no_gates, sums = self._task([], Fusion(3)), [_as_sum(term) for term in terms]
         while True:
-            seconds, values = _read(task, sums)
-            yield seconds - gates_alone, values
+            yield _read(no_gates, sums, state)
 
     def close(self) -> None:
         """qsim keeps nothing between calls."""
 
-    def _task(self, gates: list[Gate], setting: int) -> dict[str, Any]:
+    def _task(self, gates: list[Gate], setting: Fusion) -> dict[str, Any]:
         circuit = qsimcirq.qsim.Circuit()
         circuit.num_qubits = self._num_qubits
         busy_until = [0] * self._num_qubits
@@ -85,6 +86,6 @@ class Qsim:
         for moment, gate in sorted(zip(moments, gates, strict=True), key=lambda pair: pair[0]):
             entries = _with_controls_inside(gate).view(np.float64).ravel().tolist()
             qsimcirq.qsim.add_matrix_gate(moment, (gate.targets + gate.controls)[::-1], entries, circuit)
-        threads = numba.config.NUMBA_NUM_THREADS
-        options = qsimcirq.QSimOptions(max_fused_gate_size=setting, cpu_threads=threads, denormals_are_zeros=True)
+        threads = setting.host_threads or numba.config.NUMBA_NUM_THREADS
+        options = qsimcirq.QSimOptions(max_fused_gate_size=setting.width, cpu_threads=threads, denormals_are_zeros=True)
         return {**options.as_dict(), "c": circuit, "s": 0}
