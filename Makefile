@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 installed = $(addprefix $(VENV)/installed-,$(1) $(EXTRAS))
 
-.PHONY: run serve test lint bench
+.PHONY: run serve test lint bench plots
 .NOTPARALLEL:
 .PRECIOUS: $(VENV)/installed-%
 
@@ -26,6 +26,11 @@ lint: $(call installed,dev)
 
 bench: $(call installed,bench)
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Needs a running service, as from `make serve`.
+plots: $(call installed,dev)
+	for name in vqe qaoa_landscape ising_quench; do \
+		$(BIN)/python examples/$$name.py --plot docs/images/$$name.png || exit; done
 
 $(BIN)/pip:
 	$(or $(PYTHON),$(error Python 3.11 or later is needed. Name it with PYTHON=/path/to/python)) -m venv $(VENV)

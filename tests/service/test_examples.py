@@ -1,14 +1,18 @@
 """The scripts in `examples/`, run as a user would against a service that needs a key."""
 
+import json
 import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from matplotlib.image import imread
 
 from tests.reference import word
 from tests.service.support import EXAMPLES, KEY, PATIENCE_S, ROOT, complete, ketserve_command
+
+INDEX = (ROOT / "docs/examples.md").read_text("utf-8")
 
 
 def run_script(name, *arguments, **variables):
@@ -18,10 +22,23 @@ def run_script(name, *arguments, **variables):
     return subprocess.run(**command, capture_output=True, timeout=PATIENCE_S)
 
 
-def printed_lines(service, name):
-    ended = run_script(name, KETSERVE_URL=str(service.base_url), KETSERVE_API_KEY=KEY)
+def printed_lines(service, name, *arguments):
+    ended = run_script(name, *arguments, KETSERVE_URL=str(service.base_url), KETSERVE_API_KEY=KEY)
     assert ended.returncode == 0, ended.stderr
     return ended.stdout.splitlines()
+
+
+def printed_beside_a_plot(service, name, directory):
+    file = (directory / name).with_suffix(".png")
+    lines, picture = printed_lines(service, name, "--plot", file), imread(file)
+    assert (picture[..., 3] == 1).all(), "a dark page would show through"
+    assert np.ptp(picture[..., :3], axis=-1).any(), "only the data is drawn in colour"
+    assert f"(images/{file.name})" in INDEX and imread(ROOT / "docs/images" / file.name).shape == picture.shape
+    return lines
+
+
+def along_chain(letters):
+    return [word(("I" * place + letters).ljust(8, "I")).real for place in range(9 - len(letters))]
 
 
 def test_shor_finds_the_period_and_the_factors(service):
@@ -49,21 +66,43 @@ def test_the_noisy_ghz_state_follows_its_closed_form(service):
     np.testing.assert_allclose(found, [overlap(flip, shrinkage), shrinkage**2, shrinkage**6, purity], atol=1e-6)
 
 
-def test_the_quench_follows_the_exact_evolution_and_frees_its_quregs(service):
-    _, *table, download = printed_lines(service, "ising_quench.py")
-
-    def chain_sum(letters):
-        places = range(9 - len(letters))
-        return sum(word(("I" * place + letters).ljust(8, "I")) for place in places)
-
-    times, magnetisations, energies, echoes = np.loadtxt(table).T
-    levels, vectors = np.linalg.eigh(-chain_sum("ZZ").real - 0.8 * chain_sum("X").real)
+def test_the_quench_follows_the_exact_evolution_and_frees_its_quregs(service, tmp_path):
+    _, *table, download = printed_beside_a_plot(service, "ising_quench.py", tmp_path)
+    times, *spins, energies, echoes = np.loadtxt(table).T
+    levels, vectors = np.linalg.eigh(-sum(along_chain("ZZ")) - 0.8 * sum(along_chain("X")))
     chances = np.abs(np.exp(-1j * np.outer(times, levels)) * vectors[0] @ vectors.T) ** 2
-    assert times.tolist() == [0.25, 0.5, 0.75, 1, 1.25, 1.5]
-    np.testing.assert_allclose(magnetisations, chances @ chain_sum("Z").diagonal().real / 8, atol=1e-5)
+    assert times.tolist() == [0.5, 1, 1.5, 2, 2.5, 3]
+    np.testing.assert_allclose(spins, [chances @ spin.diagonal() for spin in along_chain("Z")[:4]], atol=1e-5)
     np.testing.assert_allclose(energies, -7, atol=1e-4)
     np.testing.assert_allclose([*echoes, float(download.split()[-1])], [*chances[:, 0], chances[-1, 0]], atol=1e-5)
     assert service.get("/v1/quregs").json()["items"] == []
+
+
+def test_vqe_reaches_the_lowest_eigenvalue(service, tmp_path):
+    first, last, exact = (float(line.split()[-1]) for line in printed_beside_a_plot(service, "vqe.py", tmp_path))
+    lowest = np.linalg.eigvalsh(-sum(along_chain("ZZ")) - word("ZIIIIIIZ") - sum(along_chain("X")))[0]
+    assert first > lowest + 1
+    assert [last, exact] == pytest.approx([lowest, lowest], abs=1e-7)
+
+
+def test_the_qaoa_landscape_follows_its_closed_form(service, tmp_path):
+    def mean_cut(gamma, beta):
+        """Of 15 edges, in a cubic graph without triangles."""
+        return 7.5 * (1 + np.sin(4 * beta) * np.sin(gamma) * np.cos(gamma) ** 2)
+
+    header, *rows, best = printed_beside_a_plot(service, "qaoa_landscape.py", tmp_path)
+    betas, table = np.array(header.split()[3:], float), np.loadtxt(rows)
+    assert table.shape == (9, 7)
+    np.testing.assert_allclose(table[:, 1:], mean_cut(table[:, :1], betas), atol=2e-5)
+    found = [float(number) for number in re.findall(r"\d+\.\d+", best)]
+    nearest_to_the_peak = np.pi / 5, np.pi / 8
+    assert found == pytest.approx([mean_cut(*nearest_to_the_peak), *nearest_to_the_peak], abs=1e-4)
+
+
+def test_the_chsh_sweep_reaches_tsirelsons_bound(service):
+    job = json.loads((EXAMPLES / "chsh.json").read_text())
+    expected = 8**0.5 * np.cos(np.radians(job["sweep"]["degrees"]) - np.pi / 4)
+    assert complete(service, job)["results"]["chsh"]["value"] == pytest.approx(expected)
 
 
 def test_the_qsim_file_makes_a_w_state(service):
@@ -79,5 +118,4 @@ def test_a_script_takes_the_url_as_an_argument_and_shows_a_refusal(service):
 
 
 def test_the_index_lists_every_example():
-    index = (ROOT / "docs/examples.md").read_text("utf-8")
-    assert [path.name for path in EXAMPLES.glob("*.*") if path.name not in index] == []
+    assert [path.name for path in EXAMPLES.glob("*.*") if path.name not in INDEX] == []
