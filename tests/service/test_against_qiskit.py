@@ -1,30 +1,24 @@
 """Random noisy and dynamic circuits: exact values against Qiskit's, and counts against Aer's."""
 
 from functools import cache, reduce
-from itertools import combinations, product
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 from qiskit import ClassicalRegister, QuantumCircuit, QuantumRegister, qasm2
 from qiskit.circuit.classical import expr
-from qiskit.circuit.library import get_standard_gate_name_mapping
 from qiskit.quantum_info import DensityMatrix, Kraus, Pauli, partial_trace
-from qiskit_aer import AerSimulator, noise
-from scipy.stats import hypergeom
+from qiskit_aer import AerSimulator
 
-from tests.random_circuits import CHANNELS, random_channel, random_ops, random_qubits
+from tests.random_circuits import CHANNELS, random_ops, random_qubits
+from tests.service.qiskit_support import SHOTS, STANDARD_GATES, TOLERANCES, aer_channel, agree, weak_channel
 from tests.service.support import complete, download
 
 NUM_QUBITS = 3
-SHOTS = 20_000
 REGISTERS = {"pair": [0, 1], "flag": [2], "final": [3, 4, 5]}
 GATES = ["u", "u", "ry", "h", "sx", "t", "cx", "cx", "cz", "cp", "rxx", "swap", "ccx"]
-STANDARD_GATES = get_standard_gate_name_mapping()
 FINAL_MEASUREMENT = {"op": "measure", "qubits": [2, 0, 1], "clbits": REGISTERS["final"]}
-TOLERANCES = {"single": 1e-5, "double": 1e-10}
-SMALLEST_TAIL = 1e-14
-"""Two tails of 64 outcomes in fewer than 500 comparisons give a false alarm less than once in 10^9 runs."""
 
 
 class Case(NamedTuple):
@@ -42,12 +36,6 @@ EXPORTABLE = [Case("exportable", seed) for seed in range(2)]
 
 def random_gates(rng, count):
     return random_ops(rng, NUM_QUBITS, count, GATES, num_controls=0, inverse=False)
-
-
-def weak_channel(rng, name, qubits):
-    """Strong noise would leave every outcome as likely as any other, whatever the order of the bits."""
-    op = random_channel(rng, name, qubits)
-    return op | {"params": [chance / 4 for chance in op["params"]]} if "params" in op else op
 
 
 def noisy_ops(rng):
@@ -85,26 +73,6 @@ def ops_of(case):
     rng = np.random.default_rng([case.seed, len(case.kind)])
     ops = noisy_ops(rng) if case.kind == "noisy" else dynamic_ops(rng, case.kind)
     return ops + [{"op": "ry", "qubits": [qubit], "params": [0.3 + 0.4 * qubit]} for qubit in range(NUM_QUBITS)]
-
-
-def aer_channel(op):
-    width, params = len(op["qubits"]), op.get("params")
-    match op["op"]:
-        case "kraus":
-            return noise.kraus_error(list(np.array(op["matrices"]) @ [1, 1j]))
-        case "depolarize":
-            # Aer's parameter is the chance of a uniformly random string, which may be the identity.
-            return noise.depolarizing_error(params[0] / (1 - 4.0**-width), width)
-        case "dephase":
-            identity, *errors = map("".join, product("IZ", repeat=width))
-            return noise.pauli_error([(identity, 1 - params[0]), *((one, params[0] / len(errors)) for one in errors)])
-        case "amplitude_damp":
-            on_each = noise.amplitude_damping_error(*params)
-        case "phase_damp":
-            on_each = noise.phase_damping_error(*params)
-        case "bit_flip" | "pauli_channel":
-            on_each = noise.pauli_error([("I", 1 - sum(params)), *zip("XYZ", params, strict=False)])
-    return reduce(noise.QuantumError.tensor, [on_each] * width)
 
 
 def append(circuit, op):
@@ -174,14 +142,6 @@ def aer_counts(case):
     simulator = AerSimulator(method="density_matrix", max_parallel_threads=1)
     result = simulator.run(qiskit_circuit([*ops_of(case), FINAL_MEASUREMENT]), shots=SHOTS, seed_simulator=1).result()
     return {bits.replace(" ", ""): count for bits, count in result.get_counts().items()}
-
-
-def agree(counts, other):
-    """Fisher's exact test on each outcome: if the sources are alike, its shots fall in either sample at random."""
-    outcomes = counts.keys() | other.keys()
-    first, second = (np.array([sample.get(bits, 0) for bits in outcomes]) for sample in (counts, other))
-    assert first.sum() == second.sum() == SHOTS
-    return hypergeom.cdf(np.minimum(first, second), 2 * SHOTS, first + second, SHOTS).min() > SMALLEST_TAIL
 
 
 def assert_agrees_with_qiskit(api, case, circuit, method, precision):

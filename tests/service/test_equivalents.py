@@ -5,6 +5,7 @@ from itertools import combinations, product
 import cirq
 import numpy as np
 import pytest
+import sympy
 from scipy.linalg import expm
 
 from tests.mixed_reference import reduced
@@ -281,6 +282,25 @@ def test_a_value_is_written_under_a_mask(api):
     run(api, filler, [projector(0, 1), projector(2, 0)])
     ops = [projector(0, 0, controls=[2], control_values=[0]), add(filler, (2 - 1j) * 8**0.5)]
     assert_close(after(api, PSI, ops), np.where(KEPT.diagonal(), 2 - 1j, PSI))
+
+
+def test_a_product_of_zips_has_the_order_of_cirqs(api):
+    (first, second), (a, b, c) = cirq.LineQubit.range(2), sympy.symbols("a b c")
+    theirs = cirq.Circuit(cirq.X(first) ** a, cirq.CX(first, second), cirq.ry(b)(second), cirq.rx(c)(first))
+    grid = [{"a": [0.1, 0.4, 0.8], "b": [1.0, 0.3, 2.0]}, {"c": [0.5, 1.5]}]
+    points = cirq.Product(*(cirq.Zip(*(cirq.Points(*item) for item in axis.items())) for axis in grid))
+    simulator = cirq.Simulator(dtype=np.complex128)
+    expected = simulator.simulate_expectation_values_sweep(theirs, [cirq.Z(first), cirq.X(second)], points)
+    ops = [turn("rx", [0], "pi*a"), gate("cx", 0, 1), turn("ry", [1], "b"), turn("rx", [0], "c")]
+    outputs = {"it": {"type": "expectation", "observables": [[{"pauli": "Z0"}], [{"pauli": "X1"}]]}}
+    job = complete(api, {"circuit": {"num_qubits": 2, "ops": ops}, "sweep": grid, "outputs": outputs})
+    assert_close(np.array(job["results"]["it"]["value"]), np.reshape(expected, (3, 2, 2)))
+
+
+def test_a_rule_dephases_after_each_gate(api):
+    ops, rule = [gate("h", 0), gate("s", 0)], {"after": ["h", "s"], "op": "phase_damp", "params": [T]}
+    run(api, qureg := create(api, 1, kind="density_matrix"), ops, noise=[rule])
+    assert_close(state_of(api, qureg), (np.eye(2) + (1 - T) * PAULIS["Y"]) / 2)
 
 
 def test_short_steps_of_evolution_and_damping_follow_the_lindblad_equation(api):
