@@ -13,14 +13,12 @@ from ketserve.circuit import OpGroup
 from ketserve.operators import Kind
 from ketserve.pauli_rules import TO_Z_BASIS, trotter_angles
 from ketserve.rules import Batch
-from ketserve.values import Integers, Reals
+from ketserve.values import Complexes, Integers, Reals
 
 FIXED = -1
 """In place of a parameter or a formula: the number 1."""
 _STEPS = 8
 """For each rotation: three layers of gates, the dials, and the layers undone."""
-_TO_Y_BASIS = np.array([matrices.S, matrices.S @ matrices.H])
-"""For X, then for Z."""
 
 
 class Rotations(NamedTuple):
@@ -110,7 +108,10 @@ class _Writer:
         is_narrow = (x_masks == 0) & (np.bitwise_count(z_masks) <= 2)
         if len(narrow := np.flatnonzero(is_used & is_narrow)):
             yield from self._about_z(narrow, z_masks[narrow])
-        if len(others := np.flatnonzero(is_used & ~is_narrow)):
+        is_pair = (np.bitwise_count(x_masks) == 2) & (z_masks & ~x_masks == 0) & ~self._is_controlled
+        if len(pairs := np.flatnonzero(is_used & is_pair)):
+            yield from self._about_pairs(pairs, x_masks[pairs], z_masks[pairs])
+        if len(others := np.flatnonzero(is_used & ~is_narrow & ~is_pair)):
             yield from self._about_pivots(others, x_masks[others], z_masks[others])
 
     def _about_z(self, chosen: Integers, z_masks: Integers) -> Iterator[Batch]:
@@ -122,33 +123,44 @@ class _Writer:
             if exists.any():
                 yield self._dials(Kind.PHASE_DIAL, chosen[exists], multiple, ones[exists])
 
+    def _about_pairs(self, chosen: Integers, x_masks: Integers, z_masks: Integers) -> Iterator[Batch]:
+        """XY and YX are real rotations in two planes. XX and YY become so under the same S, and can then merge."""
+        first = x_masks & -x_masks
+        yield from self._around(chosen, np.where(np.bitwise_count(z_masks) == 1, 0, first), matrices.S, 0)
+        targets = np.bitwise_count(np.stack([first, x_masks ^ first], axis=1) - 1).astype(np.int64)
+        for kind, backwards in ((Kind.TURN_DIAL, x_masks), (Kind.EXCHANGE_DIAL, x_masks ^ first)):
+            yield self._dials(kind, chosen, np.where(z_masks == backwards, -0.5, 0.5))._replace(targets=targets)
+
     def _about_pivots(self, chosen: Integers, x_masks: Integers, z_masks: Integers) -> Iterator[Batch]:
         """Fixed gates turn the string into Y on one of its qubits."""
         flipped: Integers = np.where(x_masks, x_masks, z_masks)
         pivots = flipped & -flipped
-        for masks, matrix, layer, controls in (
-            (pivots & ~z_masks, _TO_Y_BASIS[0], 0, None),
-            (pivots & ~x_masks, _TO_Y_BASIS[1], 0, None),
-            (x_masks & z_masks & ~pivots, matrices.S.conj(), 0, None),
-            (x_masks & ~pivots, matrices.X, 1, pivots),
-            (z_masks & ~x_masks & ~pivots, matrices.Z, 1, pivots),
-            (pivots * self._is_controlled[chosen], TO_Z_BASIS[1], 2, None),
-        ):
-            if masks.any():
-                owners, qubits = np.nonzero(masks[:, None] >> np.arange(int(masks.max()).bit_length()) & 1)
-                uses, steps = self._rotations.uses[chosen[owners]], _STEPS * chosen[owners]
-                own_controls = 0 if controls is None else controls[owners]
-                gates = Batch(Kind.MATRIX, uses, qubits[:, None], matrix[None], 0, steps + layer, own_controls, False)
-                yield gates
-                yield gates._replace(data=matrix.conj().T[None], steps=steps + 6 - layer)
+        yield from self._around(chosen, pivots & ~z_masks, matrices.S, 0)
+        yield from self._around(chosen, pivots & ~x_masks, matrices.S @ matrices.H, 0)
+        yield from self._around(chosen, x_masks & z_masks & ~pivots, matrices.S.conj(), 0)
+        yield from self._around(chosen, x_masks & ~pivots, matrices.X, 1, pivots)
+        yield from self._around(chosen, z_masks & ~x_masks & ~pivots, matrices.Z, 1, pivots)
+        yield from self._around(chosen, pivots * self._is_controlled[chosen], TO_Z_BASIS[1], 2)
         if (is_controlled := self._is_controlled[chosen]).any():
             yield from self._about_z(chosen[is_controlled], pivots[is_controlled])
         targets = np.bitwise_count(pivots[~is_controlled, None] - 1).astype(np.int64)
         yield self._dials(Kind.TURN_DIAL, chosen[~is_controlled], 0.5)._replace(targets=targets)
 
-    def _dials(self, kind: Kind, chosen: Integers, multiple: float, ones: Integers | int = 0) -> Batch:
+    def _around(
+        self, chosen: Integers, masks: Integers, matrix: Complexes, layer: int, controls: Integers | None = None
+    ) -> Iterator[Batch]:
+        """A gate on each qubit of `masks` before the dials, and its inverse after them."""
+        if masks.any():
+            owners, qubits = np.nonzero(masks[:, None] >> np.arange(int(masks.max()).bit_length()) & 1)
+            uses, steps = self._rotations.uses[chosen[owners]], _STEPS * chosen[owners]
+            own_controls = 0 if controls is None else controls[owners]
+            gates = Batch(Kind.MATRIX, uses, qubits[:, None], matrix[None], 0, steps + layer, own_controls, False)
+            yield gates
+            yield gates._replace(data=matrix.conj().T[None], steps=steps + 6 - layer)
+
+    def _dials(self, kind: Kind, chosen: Integers, multiple: float | Reals, ones: Integers | int = 0) -> Batch:
         rotations, rows = self._rotations, np.arange(len(chosen))
-        data = (rotations.params[chosen] + 1j * multiple * rotations.factors[chosen])[:, None]
+        data = np.asarray(rotations.params[chosen] + 1j * multiple * rotations.factors[chosen], np.complex128)[:, None]
         no_targets = np.empty((len(chosen), 0), np.int64)
         steps = _STEPS * chosen + 3
         return Batch(kind, rotations.uses[chosen], no_targets, data, rows, steps, rotations.ones[chosen] | ones)

@@ -36,7 +36,12 @@ class Kind(IntEnum):
     Its one entry has the number of a formula as its real part, and as its imaginary part a factor on that formula.
     """
     TURN_DIAL = 8
-    """As PHASE_DIAL, for [[cos a, -sin a], [sin a, cos a]] on one target. It has no controls."""
+    """As PHASE_DIAL, for [[cos a, -sin a], [sin a, cos a]] on two states of one or two targets: all 0, and all 1.
+
+    It has no controls.
+    """
+    EXCHANGE_DIAL = 9
+    """As TURN_DIAL, on the states where only the second of two targets is 1, and where only the first is."""
 
 
 class Operators(NamedTuple):

@@ -10,7 +10,7 @@ from ketserve.operators import Kind, Operators
 from ketserve.values import Complexes, Integers
 from ketserve_kernels.jit import jit, jit_helper
 
-MATRIX, DIAGONAL, PARITY, POWER_XOR, KRAUS, DEPOLARIZE, DEPHASE, PHASE_DIAL, TURN_DIAL = map(int, Kind)
+MATRIX, DIAGONAL, PARITY, POWER_XOR, KRAUS, DEPOLARIZE, DEPHASE, PHASE_DIAL, TURN_DIAL, EXCHANGE_DIAL = map(int, Kind)
 OPERATORS_A_BATCH = 8192
 ENTRIES_A_BATCH = 1 << 20
 """With these two limits, the planner's memory does not grow with the circuit."""

@@ -16,9 +16,10 @@ MATRIX_1 = 3  # Four factors, row by row.
 MATRIX_2 = 4  # Sixteen factors, row by row. `first` is the low bit of their index.
 EXCHANGE = 5  # Four factors that mix (first, second) = (1, 0) with (0, 1). No controls.
 AVERAGE = 6  # Two, each a pair of bits. Where both pairs are 00 or 11, adds `slope` times the sum of those four.
-TURN = 7  # One, with a dial whose parts are c and s. Applies [[c, -s], [s, c]] to `first`. No controls.
-WIDE = 8  # One for each target, with its bit as `mask`. The matrix is at `table`: bands of 8 rows, each by columns.
-LOOKUP = 9  # Multiplies by the entry at `table` plus the XOR of `value` over the operands whose `mask` bit is set.
+TURN = 7  # One, whose dial is c + is. [[c, -s], [s, c]] where (first, second), which may be one bit, is 00 and 11.
+EXCHANGE_TURN = 8  # The same where they are (0, 1) and (1, 0). Neither has controls.
+WIDE = 9  # One for each target, with its bit as `mask`. The matrix is at `table`: bands of 8 rows, each by columns.
+LOOKUP = 10  # Multiplies by the entry at `table` plus the XOR of `value` over the operands whose `mask` bit is set.
 
 MOST_TERMS = 64
 
@@ -43,7 +44,7 @@ OPERAND = np.dtype(
         ("mask", np.int64),
         ("value", np.int64),
         ("factor", np.complex128),
-        ("dial", np.int64),  # Only in a PHASE or a TURN. A column of the table of dials, which multiplies the factor.
+        ("dial", np.int64),  # Only in a PHASE or a turn. A column of the table of dials, which multiplies the factor.
         ("weight", np.float64),  # Corrects the dial's sum for a scale that the state still lacks.
     ]
 )

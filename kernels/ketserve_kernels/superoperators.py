@@ -133,5 +133,5 @@ def _write_all(out: Operators, operators: Operators, start: int, stop: int, colu
             out.control_values[mirror] = move_bits(out.control_values[mirror], column_bits)
             for place in range(len(targets)):
                 out.targets[out.target_starts[mirror] + place] = column_bits[targets[place]]
-            for place in range(0 if kind == TURN_DIAL else len(entries)):
+            for place in range(0 if kind >= TURN_DIAL else len(entries)):
                 out.data[out.data_starts[mirror] + place] = entries[place].conjugate()

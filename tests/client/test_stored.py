@@ -27,6 +27,22 @@ CHANNELS = [
 ]
 
 
+def long_sweep():
+    outputs = {name: {"type": "probabilities"} for name in ("dtype", "shape", "tail")}
+    circuit = {"num_qubits": 1, "ops": [{"op": "rx", "qubits": [0], "params": ["a*b"]}]}
+    return check_job({"circuit": circuit, "outputs": outputs, "sweep": [{"a": [*range(520)]}, {"b": [*range(1, 531)]}]})
+
+
+@pytest.mark.parametrize("is_fresh", [False, True])
+def test_long_arrays_follow_a_stored_job_as_bytes(is_fresh):
+    data = long_sweep().to_bytes() if is_fresh else (FIXTURES / "stored_format_3_tail.bin").read_bytes()
+    opened = CheckedJob.from_bytes(data)
+    assert len(data) < 8 * (520 + 530) + 2000
+    assert list(opened.outputs) == ["dtype", "shape", "tail"]
+    values = opened.points.formula_values(0, opened.points.count)
+    assert np.array_equal(values.reshape(520, 530), np.outer(range(520), range(1, 531)))
+
+
 def contents(value):
     """Nested values with the name of each one's type, which NumPy can compare."""
     if hasattr(value, "__dataclass_fields__"):

@@ -30,6 +30,8 @@ template <typename To, typename From> To same_bits(From from) {
 }
 inline float __uint_as_float(unsigned bits) { return same_bits<float>(bits); }
 inline double __longlong_as_double(long long bits) { return same_bits<double>(bits); }
+inline long long __double_as_longlong(double value) { return same_bits<long long>(value); }
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }
 inline int __ffsll(long long bits) { return __builtin_ffsll(bits); }
 inline int __clzll(long long bits) { return __builtin_clzll(bits); }

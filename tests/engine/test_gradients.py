@@ -42,6 +42,21 @@ def test_random_circuits(engine, num_qubits):
     assert_close(engine, gradient_of(engine, num_qubits, ops, terms, parameters=VALUES), expected)
 
 
+@pytest.mark.parametrize("params", ["aab", "aaa", "abc"])
+def test_turns_of_one_pair_that_merge_or_cancel(engine, params):
+    rng = np.random.default_rng(3)
+    pairs = [rng.permutation(7)[:2] for _ in range(12)]
+    ops = scramble(rng, 7)
+    for pair in pairs:
+        uses = [gate(name, *pair, params=[param]) for name, param in zip(("rxx", "ryy", "rzz"), params, strict=True)]
+        ops += [uses[place] for place in rng.integers(3, size=4)] + [gate("swap", *pair)] * (rng.random() < 0.3) + uses
+    terms = random_observable(rng, 7)
+    outputs = {"g": {"type": "gradient", "observable": terms}, "state": {"type": "amplitudes"}}
+    found = engine.run(7, ops, outputs, parameters=VALUES)
+    engine.assert_close(found["state"], formulas.simulate(7, formulas.bound(ops, VALUES)))
+    assert_close(engine, found["g"], reference_gradient(7, ops, VALUES, terms))
+
+
 def test_one_large_state_at_a_time(engine, monkeypatch):
     monkeypatch.setattr(sweep, "_is_small", lambda *_: False)
     monkeypatch.setattr(sums, "MOST_PART_BITS", 8)

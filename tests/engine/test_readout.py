@@ -1,3 +1,5 @@
+from itertools import permutations
+
 import numpy as np
 import pytest
 
@@ -70,6 +72,20 @@ def test_expectations(engine, num_qubits, monkeypatch):
             job = check_job({"circuit": {"num_qubits": num_qubits, "ops": []}, "outputs": {"e": output}})
             error = abs(register.expectation(job.outputs["e"].observables[0]) - expectation(state, terms))
             assert error < engine.tolerance * len(terms), terms
+
+
+def test_hundreds_of_observables_share_their_passes(engine, monkeypatch):
+    (ops, state), rng, passes = circuit(17), np.random.default_rng(4), []
+    strings = [random_pauli(rng, rng.permutation(17)[: rng.choice([1, 2, 4, 17])]) for _ in range(60)]
+    strings += [f"Z{first} Z{second}" for first, second in permutations(range(17), 2)]
+    output = {"type": "expectation", "observables": [[{"pauli": string}] for string in strings]}
+    job = check_job({"circuit": {"num_qubits": 17, "ops": []}, "outputs": {"e": output}})
+    with engine.after(17, ops) as register:
+        sum_paulis = register.state.sum_paulis
+        monkeypatch.setattr(register.state, "sum_paulis", lambda one: passes.append(one) or sum_paulis(one))
+        found = register.expectations(job.outputs["e"].observables)[0]
+    engine.assert_close(found, np.array([expectation(state, [{"pauli": string}]) for string in strings]))
+    assert len(passes) <= 7
 
 
 @pytest.mark.parametrize("num_qubits", SIZES)

@@ -42,7 +42,7 @@ def encode_job(job: Mapping[str, Any]) -> bytes:
         "points": _pack_points(job["points"]),
         "recorded": sorted(job["recorded"]),
     }
-    return dump(FORMAT_VERSION, {**job, **packed})
+    return dump(FORMAT_VERSION, {**job, **packed}, has_tail=True)
 
 
 def decode_job(stored: bytes) -> dict[str, Any]:

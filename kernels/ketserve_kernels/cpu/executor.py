@@ -25,7 +25,18 @@ from ketserve_kernels.cpu.vectors import (
     zeros_like,
 )
 from ketserve_kernels.jit import Record, jit_inline, jit_kernel
-from ketserve_kernels.stage import AVERAGE, EXCHANGE, FLIP, LOOKUP, MATRIX_1, MATRIX_2, PHASE, ROTATE, TURN
+from ketserve_kernels.stage import (
+    AVERAGE,
+    EXCHANGE,
+    EXCHANGE_TURN,
+    FLIP,
+    LOOKUP,
+    MATRIX_1,
+    MATRIX_2,
+    PHASE,
+    ROTATE,
+    TURN,
+)
 
 
 @jit_inline
@@ -200,8 +211,9 @@ def _run_command(
         _mix_two(tile, base + first, free, second - first, -1, numbers, 2 * command.start)
     elif kind == MATRIX_1:
         _mix_two(tile, base, free, first, lanes, numbers, 2 * command.start)
-    elif kind == TURN:
-        turn(tile, base, free, first, place, program.terms[command.start].dial, dials)
+    elif kind in (TURN, EXCHANGE_TURN):
+        start, end = (0, row_at(tile, command.first | command.second)) if kind == TURN else (second, first)
+        turn(tile, base + start, free, end - start, place, program.terms[command.start].dial, dials)
     elif kind == DIAL_PHASE:
         dial_phase(tile, base, place, command, program, dials)
     elif kind == AVERAGE:

@@ -16,8 +16,8 @@ from ketserve_kernels.jit import Record, Records, jit, jit_helper
 from ketserve_kernels.stage import AVERAGE, FLIP, NO_DIAL, PHASE, ROTATE, WIDE, Shape, Stage
 
 # Kinds of command beyond the stage's own:
-TRADE = 10  # Row bit `first` trades places with lane bit `second`.
-DIAL_PHASE = 11  # A PHASE that has a dial.
+TRADE = 11  # Row bit `first` trades places with lane bit `second`.
+DIAL_PHASE = 12  # A PHASE that has a dial.
 
 COMMAND = np.dtype(
     [

@@ -47,7 +47,6 @@ LONGEST_PAULI_LAUNCH_BITS = 37
 SWEEP_BYTES = 256 << 20
 """The rows of a sweep are part of its workspace."""
 NO_DIALS = np.zeros(1, DIALS)
-TILING = np.dtype([("columns", np.int64, (48,))])
 
 
 class CudaBackend:
@@ -150,7 +149,7 @@ class CudaState:
         terms, row_tiles = self._driver.upload(one.terms), 1 << one.row_width - one.tile_bits
         for first, blocks, parts in sums.launches(row_tiles, range(one.num_sums), _pauli_launch_bits(one)):
             counts = len(one.terms), one.num_sums, one.first_row * row_tiles + first
-            self._start(self._kernels.sum_paulis, blocks, one.columns.view(TILING), terms.ptr, *counts, parts)
+            self._start(self._kernels.sum_paulis, blocks, one.columns, terms.ptr, *counts, parts)
             self._pace(blocks * len(one.terms) << one.tile_bits)
         return sums.fetch()
 
@@ -159,7 +158,7 @@ class CudaState:
         blocks = min(tiles, 1 << _pauli_launch_bits(one))
         for first in range(0, tiles, blocks):
             arguments = terms.ptr, len(one.terms), offset, is_first, is_last, first
-            self._start(self._kernels.add_image, blocks, one.columns.view(TILING), *arguments)
+            self._start(self._kernels.add_image, blocks, one.columns, *arguments)
             self._pace(blocks * len(one.terms) << one.tile_bits)
 
     def sum_image_squares(self, size_bits: int, operator: HermitianSum) -> float:
@@ -220,7 +219,7 @@ class CudaState:
         kernels, block_bits = self._kernels, size_bits - self._kernels.shape.tile_bits
         arguments = self._tables.ptr if self._tables else 0, launch.program, launch.constants
         if not launch.dials:
-            self._start(kernels.stage, 1 << block_bits, *arguments, NO_DIALS)
+            self._start(kernels.stage.result(), 1 << block_bits, *arguments, NO_DIALS)
             return self._pace(1 << size_bits)
         assert self._dials
         num_rows, row_length = self._dials_shape
@@ -231,12 +230,16 @@ class CudaState:
             sums.launches(1 << row_shift, launch.dials, block_bits) if sums else [(0, 1 << block_bits, 0)]
         ):
             dials = np.array([(table, parts, row_length, len(launch.dials), first, row_shift)], DIALS)
-            self._start(kernels.stage_with_dials, blocks, *arguments, dials)
+            self._start(kernels.stage_with_dials.result(), blocks, *arguments, dials)
             self._pace(blocks << kernels.shape.tile_bits)
 
     def _start(self, compiled: Compiled, blocks: int, *arguments: int | NDArray[Any]) -> None:
-        """Runs a kernel on the state and on whole numbers or structures."""
-        values = [np.int64(item) if isinstance(item, int) else item for item in (self._buffer.memory.ptr, *arguments)]
+        """Runs a kernel on the state and on whole numbers or small arrays, which are passed by value."""
+        # As plain bytes, since CuPy would spend longer on describing a structure's fields than on the launch.
+        values = [
+            np.int64(item) if isinstance(item, int) else item.view(f"V{item.nbytes}")
+            for item in (self._buffer.memory.ptr, *arguments)
+        ]
         self._driver.launch(compiled.kernel, blocks, compiled.threads, values, compiled.shared_bytes)
 
     def _pace(self, work: int) -> None:

@@ -44,19 +44,22 @@ INLINE void dial_phase(Held& held, Reader& reader, u32 place, u32 count, DialRoo
   FOR_EACH_WHERE(i, MASK, MASK) if (registers & 1u << i) held[i] = times(factor, held[i]);
 }
 
-template <int BIT> INLINE void turn(Held& held, u32 dial, DialRoom& room, bool sums) {
-  const auto [cosine, sine] = room.numbers[dial];
+// From the amplitudes whose bits of MASK are FROM to those with the opposite bits. `count` is twice the dial, plus
+// 1 if an exchange is to go the other way.
+template <int MASK, int FROM> INLINE void turn(Held& held, u32 count, DialRoom& room, bool sums) {
+  const Real way = FROM && count % 2 ? -1 : 1;
+  const Real cosine = room.numbers[count / 2].re, sine = way * room.numbers[count / 2].im;
   if (sums) {
     Real first = 0, second = 0;
-    FOR_EACH_WHERE(i, BIT, 0) {
-      first = fma(held[i].im, held[i | BIT].re, first);
-      second = fma(held[i].re, held[i | BIT].im, second);
+    FOR_EACH_WHERE(i, MASK, FROM) {
+      first = fma(held[i].im, held[i ^ MASK].re, first);
+      second = fma(held[i].re, held[i ^ MASK].im, second);
     }
-    tally(room.tallies, dial, 2 * (first - second));
+    tally(room.tallies, count / 2, 2 * way * (first - second));
   }
-  FOR_EACH_WHERE(i, BIT, 0) {
-    const Amplitude x = held[i], y = held[i | BIT];
+  FOR_EACH_WHERE(i, MASK, FROM) {
+    const Amplitude x = held[i], y = held[i ^ MASK];
     held[i] = times_plus(cosine, x, {-sine * y.re, -sine * y.im});
-    held[i | BIT] = times_plus(cosine, y, {sine * x.re, sine * x.im});
+    held[i ^ MASK] = times_plus(cosine, y, {sine * x.re, sine * x.im});
   }
 }

@@ -49,7 +49,7 @@ class Driver(Protocol):
     def compile(self, source: str, name: str, defines: Mapping[str, object], shared_bytes: int) -> Kernel: ...
 
     def launch(self, kernel: Kernel, blocks: int, threads: int, arguments: Sequence[Any], shared_bytes: int) -> None:
-        """Each argument is a NumPy scalar or a structured array of one element, passed by value."""
+        """Each argument is a NumPy scalar or an array of one element, passed by value."""
 
     def mark(self) -> Event: ...
 

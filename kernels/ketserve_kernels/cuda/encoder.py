@@ -4,14 +4,16 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ketserve.values import Integers
-from ketserve_kernels.backend import MOST_SUMS
+from ketserve_kernels.backend import MOST_SUMS, Amplitudes
 from ketserve_kernels.bits import count_bits, fill_up, move_bits
 from ketserve_kernels.cuda import slots
 from ketserve_kernels.cuda.instructions import count_dials, put_instruction, registers_where
 from ketserve_kernels.cuda.launch import (
     LAUNCH,
+    PROGRAM,
     PROGRAM_CELLS,
     PROGRAM_CONSTANTS,
     REGISTERS,
@@ -34,16 +36,16 @@ MOST_WIDE_ROWS = 128
 
 
 class Encoded(NamedTuple):
-    program: Records
-    constants: Records
+    program: NDArray[np.uint8]
+    constants: Amplitudes
     dials: range
 
 
 class Encoder:
     def __init__(self, shape: Shape, amplitude_type: np.dtype[Any]) -> None:
         self._shape, self._amplitude_type = shape, amplitude_type
-        self._constants_type = np.dtype([("values", amplitude_type, (PROGRAM_CONSTANTS,))])
         self._launches = np.zeros(1, LAUNCH)
+        self._program = self._launches.view(np.uint8)[: PROGRAM.itemsize]
         self._launches["is_single"] = amplitude_type == np.complex64
         self._launches["thread_bits"] = shape.tile_bits - shape.held_bits
         self._launches["held_bits"] = shape.held_bits
@@ -56,7 +58,7 @@ class Encoder:
             start = _encode(self._launches, stage, self._shape.low_bits, start, destinations)
             constants = self._launches["constants"][0].astype(self._amplitude_type)
             end += self._launches["num_dials"].item()
-            yield Encoded(self._launches["program"].copy(), constants.view(self._constants_type), range(first, end))
+            yield Encoded(self._program.copy(), constants, range(first, end))
             if start == len(stage.instructions):
                 return
 

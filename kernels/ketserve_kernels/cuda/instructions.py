@@ -18,6 +18,7 @@ from ketserve_kernels.planner.structure import ROTATION_TOLERANCE
 from ketserve_kernels.stage import (
     AVERAGE,
     EXCHANGE,
+    EXCHANGE_TURN,
     FLIP,
     INSTRUCTION,
     LOOKUP,
@@ -211,8 +212,10 @@ def put_instruction(launch: Record, instruction: Record, operands: Records, tile
         begin(launch, OPCODES.rotate + register, len(operands) - 1)
         put_constant(launch, complex(instruction.slope))
         _put_terms(launch, operands)
-    elif kind == TURN:
-        begin(launch, OPCODES.turn + register, operands[0].dial - launch.first_dial)
+    elif kind in (TURN, EXCHANGE_TURN):
+        other = launch.slots[instruction.second] - REGISTERS
+        opcode = (OPCODES.turn if kind == TURN else OPCODES.exchange_turn) + (1 << register | 1 << other)
+        begin(launch, opcode, 2 * (operands[0].dial - launch.first_dial) + (other > register))
     elif kind == FLIP:
         begin(launch, OPCODES.flip + register, len(operands) - 1)
         _put_controls(launch, instruction, 1 << register)

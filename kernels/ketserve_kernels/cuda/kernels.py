@@ -74,14 +74,14 @@ class Kernels:
         stage_bytes, pauli_bytes = tile_bytes(tuning, precision), size << self.pauli_tile_bits
         tallies = MOST_SUMS * threads // 32
 
-        def build(source: str, name: str, threads: int, shared_bytes: int, **more: int) -> Compiled:
+        def build(source: str, name: str, shared_bytes: int, **more: int) -> Compiled:
             return Compiled(driver.compile(source, name, defines | more, shared_bytes), threads, shared_bytes)
 
-        with ThreadPoolExecutor() as pool:
-            dial_bytes = stage_bytes + MOST_SUMS * size + tallies * size // 2
-            with_dials = pool.submit(build, "stage.cu", "run_stage", threads, dial_bytes, HAS_DIALS=1)
-            self.stage = build("stage.cu", "run_stage", threads, stage_bytes, HAS_DIALS=0)
-            self.sum_paulis = build("paulis.cu", "sum_paulis", threads, pauli_bytes + 8 * tallies)
-            self.add_image = build("paulis.cu", "add_image", threads, pauli_bytes)
-            self.passes = {name: driver.compile(file, name, defines, 0) for file in PASSES for name in PASSES[file]}
-            self.stage_with_dials = with_dials.result()
+        self.passes = {name: driver.compile(file, name, defines, 0) for file in PASSES for name in PASSES[file]}
+        self.sum_paulis = build("paulis.cu", "sum_paulis", pauli_bytes + 8 * tallies)
+        self.add_image = build("paulis.cu", "add_image", pauli_bytes)
+        # These take many seconds, during which Numba can compile the planner.
+        pool, dial_bytes = ThreadPoolExecutor(), stage_bytes + MOST_SUMS * size + tallies * size // 2
+        self.stage = pool.submit(build, "stage.cu", "run_stage", stage_bytes, HAS_DIALS=0)
+        self.stage_with_dials = pool.submit(build, "stage.cu", "run_stage", dial_bytes, HAS_DIALS=1)
+        pool.shutdown(wait=False)

@@ -27,7 +27,8 @@ class Opcodes(NamedTuple):
     average: int = 128
     channel: int = 144
     turn: int = 176
-    dial_phase: int = 184
+    exchange_turn: int = 208
+    dial_phase: int = 240
 
 
 OPCODES = Opcodes()

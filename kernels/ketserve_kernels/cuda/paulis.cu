@@ -37,7 +37,10 @@ struct Place {
     return origin ^ offset;
   }
 
-  INLINE double weight(const Term& term) const { return __popcll(term.signs & number) & 1 ? -term.weight : term.weight; }
+  INLINE double weight(const Term& term) const {
+    const i64 common = term.signs & number, odd = __popc(u32(common) ^ u32(common >> 32)) & 1;
+    return __longlong_as_double(__double_as_longlong(term.weight) ^ odd << 63);
+  }
 };
 
 INLINE Real sign_along(const Term& term, int own_bit) { return term.signs >> (THREAD_BITS + own_bit) & 1 ? -1 : 1; }
@@ -58,6 +61,14 @@ template <typename Visit> INLINE void for_each_partner(int flips, Visit visit) {
   }
 }
 
+INLINE Real signed_sum(const Real (&values)[OWN], const Term& term) {
+  Real sums[OWN / 2];
+  UNROLL for (int i = 0; i < OWN / 2; i++) sums[i] = fma(sign_along(term, 3), values[i + OWN / 2], values[i]);
+  UNROLL for (int i = 0; i < OWN / 4; i++) sums[i] = fma(sign_along(term, 2), sums[i + OWN / 4], sums[i]);
+  const Real second = sign_along(term, 1);
+  return fma(sign_along(term, 0), fma(second, sums[3], sums[1]), fma(second, sums[2], sums[0]));
+}
+
 KERNEL sum_paulis(const Amplitude* state, const __grid_constant__ Tiling tiling, const Term* __restrict__ terms,
                   i64 num_terms, i64 num_slots, i64 first_tile, double* parts) {
   double* tallies = reinterpret_cast<double*>(shared_tile + (sizeof(Amplitude) << TILE_BITS));
@@ -68,21 +79,26 @@ KERNEL sum_paulis(const Amplitude* state, const __grid_constant__ Tiling tiling,
   __syncthreads();
 
   Real products[OWN];
-  double total = 0;
-  KEEP_LOOP for (int index = 0, flips = -1; index < num_terms; index++) {
-    const Term term = terms[index];
+  double sum, total = 0;
+  bool skips;
+  Term next = terms[0];
+  KEEP_LOOP for (int index = 1, flips = -1, own_signs, side = 0; index <= int(num_terms); index++) {
+    const Term term = next;
+    next = terms[index < int(num_terms) ? index : 0];
+    const u32 warp_flips = term.flips & THREADS - 32, half = warp_flips & -warp_flips;
     if (term.flips != flips) {
-      flips = term.flips;
-      for_each_partner(flips, [&](int i, Amplitude other) { products[i] = fma(own[i].re, other.re, own[i].im * other.im); });
+      flips = term.flips, own_signs = -1, side ^= half;  // The halves take turns.
+      skips = (threadIdx.x ^ side) & half;
+      auto multiply = [&](int i, Amplitude other) { products[i] = fma(own[i].re, other.re, own[i].im * other.im); };
+      if (!skips) for_each_partner(flips, multiply);
     }
-    Real sums[OWN / 2];
-    UNROLL for (int i = 0; i < OWN / 2; i++) sums[i] = fma(sign_along(term, 3), products[i + OWN / 2], products[i]);
-    UNROLL for (int bit = 2; bit >= 0; bit--) {
-      UNROLL for (int i = 0; i < OWN / 4; i++) {
-        if (i < 1 << bit) sums[i] = fma(sign_along(term, bit), sums[i + (1 << bit)], sums[i]);
+    if (!skips) {
+      if ((int(term.signs) & THREADS * (OWN - 1)) != own_signs) {
+        own_signs = int(term.signs) & THREADS * (OWN - 1);
+        sum = (half ? 2 : 1) * signed_sum(products, term);
       }
+      total = fma(place.weight(term), sum, total);
     }
-    total = fma(place.weight(term), double(sums[0]), total);
     if (term.slot >= 0) {
       tally(tallies, term.slot, total);
       total = 0;

@@ -27,7 +27,8 @@ enum Opcode : u32 {
   AVERAGE = 128,  // Plus three times the slot of five that it leaves out, plus which of three pairings it has.
   CHANNEL = 144,
   TURN = 176,
-  DIAL_PHASE = 184,
+  EXCHANGE_TURN = 208,
+  DIAL_PHASE = 240,
 };
 
 // Where a tile is in the state: what each thread bit, and each register, adds to the address.

@@ -43,21 +43,21 @@ INLINE void store(const Held& held, Amplitude* state, const Program& program, u3
 
 #if HAS_DIALS
 #define ON_DIAL_PHASE(MASK) case DIAL_PHASE + MASK: dial_phase<MASK>(held, reader, place, count, room, sums); break;
-#define ON_TURN(SLOT) case TURN + SLOT: turn<1 << SLOT>(held, count, room, sums); break;
+#define ON_TURN(FIRST, MASK, FROM) case FIRST + MASK: turn<MASK, FROM>(held, count, room, sums); break;
 #else
 #define ON_DIAL_PHASE(MASK)
-#define ON_TURN(SLOT)
+#define ON_TURN(FIRST, MASK, FROM)
 #endif
 
 #define ON_ONE(SLOT)                                                                  \
-  ON_TURN(SLOT) ON_DIAL_PHASE((1 << SLOT))                                            \
+  ON_TURN(TURN, (1 << SLOT), 0) ON_DIAL_PHASE((1 << SLOT))                                \
   case ROTATE + SLOT: rotate<1 << SLOT>(held, reader, place, count); break;           \
   case FLIP + SLOT: flip<1 << SLOT>(held, reader, place, count); break;               \
   case MATRIX_1 + SLOT: mix<true, 1 << SLOT, 0, 1 << SLOT>(held, reader, place); break;      \
   case PHASE + (1 << SLOT): phase<1 << SLOT>(held, reader, place, count); break;
 
 #define ON_MASKS(LOW, HIGH)                                                           \
-  ON_DIAL_PHASE(LOW + HIGH)                                                           \
+  ON_TURN(TURN, LOW + HIGH, 0) ON_TURN(EXCHANGE_TURN, LOW + HIGH, LOW) ON_DIAL_PHASE(LOW + HIGH) \
   case PHASE + LOW + HIGH: phase<LOW + HIGH>(held, reader, place, count); break;      \
   case EXCHANGE + LOW + HIGH: mix<false, LOW + HIGH, LOW, HIGH>(held, reader, place); break;  \
   case CHANNEL + LOW + HIGH: channel<LOW, HIGH>(held, reader); break;                 \

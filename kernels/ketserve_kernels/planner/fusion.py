@@ -8,11 +8,12 @@ from ketserve.operators import Operators
 from ketserve.values import Complexes, Integers
 from ketserve_kernels.bits import count_bits, lowest_bit, move_bits
 from ketserve_kernels.jit import Record, Records, jit, jit_helper
-from ketserve_kernels.operator_lists import DIAGONAL, MATRIX, PARITY, PHASE_DIAL, TURN_DIAL, targets_of
+from ketserve_kernels.operator_lists import DIAGONAL, MATRIX, PARITY, PHASE_DIAL, targets_of
 from ketserve_kernels.planner.blocks import add_one_qubit, add_two_qubit, as_matrix2, empty_slots, settle
+from ketserve_kernels.planner.dial_steps import write_dial
 from ketserve_kernels.planner.steps import STEP, TAPE, add_step, add_target
 from ketserve_kernels.planner.structure import is_phase, is_zero, write_dense, write_one_qubit, write_phase
-from ketserve_kernels.stage import AVERAGE, LOOKUP, PHASE, TURN, WIDE
+from ketserve_kernels.stage import AVERAGE, LOOKUP, WIDE
 
 MIX_PAIR = -1
 """A kind of operator for density matrices. Its targets are the row bits of two qubits, then their column bits.
@@ -175,11 +176,7 @@ def _fuse(
             if support >> qubit & 1:
                 settle(steps, tape, slots, qubit)
         if kind >= PHASE_DIAL:
-            step = add_step(steps, tape, TURN if kind == TURN_DIAL else PHASE, controls, values)
-            step.source = step.dial = index
-            step.numbers[0] = 1
-            for target in targets:
-                add_target(step, tape.wires[target], True)
+            write_dial(steps, tape, kind, index, entries[0], targets, controls, values)
             continue
         if kind == MIX_PAIR:
             step = add_step(steps, tape, AVERAGE, 0, 0)

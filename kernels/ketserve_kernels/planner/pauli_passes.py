@@ -11,12 +11,14 @@ import numpy as np
 
 from ketserve.values import Integers, Reals
 from ketserve_kernels.backend import IMAGINARY, MOST_SUMS, PAULI_TERM, PauliPass
-from ketserve_kernels.bits import count_bits, fill_up, lowest_bit
+from ketserve_kernels.bits import count_bits, fill_up, lowest_bit, next_subset, xor_columns
 from ketserve_kernels.jit import Records, jit, jit_helper
 
 LOOKAHEAD = 4096
 """A pass takes its flip masks from this many, which keeps planning linear."""
 MOST_COLUMNS = 48
+WARP_BITS = 0b11100000
+"""A string's expectation is the same over both halves along a bit that it flips. Along these, a GPU can skip one."""
 
 
 class Strings(NamedTuple):
@@ -82,6 +84,18 @@ def _best_column(residues: Integers) -> int:
     return best
 
 
+@jit_helper
+def _stir(columns: Integers, local: Integers, bits: int) -> None:
+    """Changes the basis so that most masks flip one of WARP_BITS, by adding their columns to those of `bits`."""
+    added = 0
+    for bit in range(len(columns)):
+        if (bits & ~WARP_BITS) >> bit & 1:
+            added = next_subset(added, WARP_BITS) or next_subset(0, WARP_BITS)
+            columns[bit] ^= xor_columns(columns, added)
+            for place in range(len(local)):
+                local[place] ^= added * (local[place] >> bit & 1)
+
+
 @jit
 def _choose_tile(
     flips: Integers, starts: Integers, queue: Integers, within: int, tile_bits: int, low_bits: int, columns: Integers
@@ -93,10 +107,12 @@ def _choose_tile(
     residues, local = np.empty(len(queue), np.int64), np.zeros(len(queue), np.int64)
     for place in range(len(queue)):
         residues[place] = flips[starts[queue[place]]]
-    free = within
+    free, chosen = within, 0
     for bit in range(max(count_bits(within), tile_bits)):
         is_open = low_bits <= bit < tile_bits < count_bits(within)
-        column = columns[bit] = (_best_column(residues) if is_open else 0) or fill_up(0, 1, free)
+        best = _best_column(residues) if is_open else 0
+        column = columns[bit] = best or fill_up(0, 1, free)
+        chosen |= (best != 0 and tile_bits > 8) << bit
         pivot = column
         while pivot & pivot - 1:
             pivot &= pivot - 1
@@ -105,6 +121,7 @@ def _choose_tile(
             if residues[place] & pivot:
                 residues[place] ^= column
                 local[place] |= 1 << bit
+    _stir(columns, local, chosen)
     left, taken = np.empty(len(queue), np.int64), 0
     for place in range(len(queue)):
         if residues[place]:

@@ -11,11 +11,13 @@ from ketserve.values import Integers
 from ketserve_kernels.bits import fill_up, move_bits
 from ketserve_kernels.jit import Record, Records, jit, jit_helper
 from ketserve_kernels.planner.search import NUMBER, Quota, choose, take
+from ketserve_kernels.planner.steps import MERGED
 from ketserve_kernels.planner.structure import ROTATION_TOLERANCE, is_zero
 from ketserve_kernels.planner.tiles import LOOKAHEAD, beam_for
 from ketserve_kernels.stage import (
     AVERAGE,
     EXCHANGE,
+    EXCHANGE_TURN,
     FLIP,
     INSTRUCTION,
     LOOKUP,
@@ -196,6 +198,8 @@ def _flush_for_average(writer: Record, step: Record) -> None:
 @jit_helper
 def _write_step(writer: Record, step: Record) -> None:
     kind, moved, numbers = step.kind, step.moved, step.numbers
+    if kind == MERGED:
+        return
     if kind == PHASE:
         step.dial = _defer(writer, step.controls, step.values, numbers[0], step.dial)
         return
@@ -230,7 +234,7 @@ def _write_step(writer: Record, step: Record) -> None:
             instruction.slope = numbers[1].real / numbers[0].real
             writer.scale *= numbers[0]
             _defer(writer, moved, moved, numbers[3], NO_DIAL)
-    elif kind == TURN:
+    elif kind in (TURN, EXCHANGE_TURN):
         _add_operand(writer, 0, 0, 1 + 0j)
         writer.operands[instruction.start].dial = step.dial
     elif kind == EXCHANGE:

@@ -13,6 +13,9 @@ from ketserve_kernels.stage import NO_DIAL
 NEGLIGIBLE = 1e-15
 """A matrix entry below this is rounding error."""
 
+MERGED = -1
+"""A kind of step that does nothing, because its dial has become part of another's or has cancelled."""
+
 STEP = np.dtype(
     [
         ("kind", np.int64),  # As in ketserve_kernels.stage.
@@ -23,7 +26,7 @@ STEP = np.dtype(
         ("table", np.int64),
         ("is_parity", np.int64),
         ("source", np.int64),  # The operator that it stands for, if that is a dial.
-        ("dial", np.int64),  # At first the same. Once it has joined another step's phase, that step's source.
+        ("dial", np.int64),  # At first the same. Once it has joined another step, that step's source.
         ("num_targets", np.int64),
         ("targets", np.int64, (MAX_QUBITS,)),
         # PHASE: the factor. ROTATE: cosine, sine, the phase before, the phase after. AVERAGE: the share of the state

@@ -15,6 +15,7 @@ from ketserve.program import Apply, SetAmplitudes
 from ketserve.sizing import MAX_QUBITS, state_bytes
 from ketserve.states import Change, StateShape
 from ketserve.values import Complexes, Integers, Reals, mask_of
+from ketserve_kernels.backend import Backend
 from ketserve_kernels.bits import bits_of
 from ketserve_kernels.operator_lists import ENTRIES_A_BATCH, join, measure_batch, on_each, one_operator
 from ketserve_kernels.progress import part_of
@@ -25,6 +26,7 @@ from ketserve_kernels.system import System
 BATCH_BITS = 22
 """Three batches of this size fit in a job's workspace."""
 MOST_WIDENED_ROW_BITS = 6
+MOST_STRETCHED_ROW_BITS = 8
 MOST_WAITING = 4096
 ROUNDING_ERRORS: dict[Precision, float] = {"single": 2**-23, "double": 2**-52}
 
@@ -41,6 +43,14 @@ class Room(NamedTuple):
     @classmethod
     def fixed(cls, shape: StateShape, spare_bytes: int) -> "Room":
         return cls(most_rows(shape), spare_bytes)
+
+    @classmethod
+    def single_batch(cls, backend: Backend, shape: StateShape, spare_bytes: int) -> "Room":
+        """For a route that never holds two batches at once, and so can give one as much room as a sweep's."""
+        row_bits = backend.row_limits(shape.precision, 0).most_size - shape.index_bits
+        return cls(
+            max(most_rows(shape), 1 << min(row_bits, MOST_STRETCHED_ROW_BITS) if row_bits > 1 else 1), spare_bytes
+        )
 
     @classmethod
     def widest(cls, shape: StateShape, spare_bytes: int) -> "Room":

@@ -71,6 +71,8 @@ def _run_alone(run: "_PointRun", backend: Backend, spare_bytes: int, advance: Ad
         """Runs are drawn in rounds, if they have many clbits."""
         place, total, at_once = next(passes), runs or 1, MOST_SHOT_WORDS // count_words(route.num_clbits)
         own_advance = part_of(advance, place, place + 1, bool(run.state_outputs) + len(run.collectors))
+        if route.divides_once:
+            room = Room.single_batch(backend, job.shape, spare_bytes)
         for number, done in enumerate(range(0, total, at_once)):
             size = min(at_once, total - done)
             first = Histories.first(size if runs else 1.0, route.num_clbits)

@@ -77,7 +77,7 @@ class Sites:
         is_rare = (self.chances <= 0.5) & (in_a_batch <= MOST_ERRORS_A_SITE) & (self.widths <= MOST_PAULI_QUBITS)
         # Where the state decides, each error stops its batch, and its runs share no row with others.
         shares_little = (self.chances * sampling.shots <= MOST_ERRORS_A_SITE) | (self.chances.sum() >= 0.5)
-        is_rare &= ~self.needs_state | (sampling.keeps_norm & (in_a_batch <= 1) & shares_little)
+        is_rare &= ~self.needs_state | (sampling.keeps_norm & shares_little)
         return self.places[~is_rare]
 
     def cut(self, start: int, stop: int, sampling: Sampling) -> Iterator[tuple[int, int, bool]]:

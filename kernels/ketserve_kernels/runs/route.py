@@ -52,6 +52,12 @@ class Route(NamedTuple):
     """Whether a state's global phase can never come to matter."""
     most_rows: int
 
+    @property
+    def divides_once(self) -> bool:
+        """Whether its runs part only at one stretch, which then goes through without reading their states."""
+        others = [step for step in self.steps if not isinstance(step, Record)]
+        return len(others) == 1 and isinstance(others[0], Stretch) and not others[0].noise.needs_state.any()
+
 
 @dataclass(frozen=True)
 class _IsSet:

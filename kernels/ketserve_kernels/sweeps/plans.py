@@ -9,14 +9,14 @@ import numpy as np
 
 from ketserve.operators import Operators
 from ketserve.values import Complexes, Integers, Reals
-from ketserve_kernels.jit import Records, jit
-from ketserve_kernels.operator_lists import find_dials
+from ketserve_kernels.jit import Records, jit, jit_inline
 from ketserve_kernels.progress import Advance
 from ketserve_kernels.register import Register
 from ketserve_kernels.stage import NO_DIAL, Prepared, Shape, Stage, Work
 
 SHARE = np.dtype([("dial", np.int64), ("formula", np.int64), ("factor", np.float64)])
 """A dial's angle is the sum of its shares. The formula -1 is the number 1."""
+SERIES = 1 / np.array([math.factorial(order) for order in range(22)], float)
 
 
 class Plan:
@@ -65,10 +65,20 @@ class Plan:
 
 
 def _shares(operators: Operators, numbers: Integers, origins: Integers) -> Records:
-    places = find_dials(operators)
+    places = np.flatnonzero(origins != NO_DIAL)
     entries, shares = operators.data[operators.data_starts[places]], np.empty(len(places), SHARE)
     shares["dial"], shares["formula"], shares["factor"] = numbers[origins[places]], entries.real, entries.imag
     return shares
+
+
+@jit_inline
+def _phase(angle: float) -> complex:
+    """For an angle within π, as the square of a Taylor series. Unlike the library's functions, this vectorises."""
+    square, cosine, sine = angle * angle / 4, 0.0, 0.0
+    for term in range(len(SERIES) // 2 - 1, -1, -1):
+        cosine, sine = SERIES[2 * term] - square * cosine, SERIES[2 * term + 1] - square * sine
+    sine *= angle / 2
+    return complex((cosine - sine) * (cosine + sine), 2 * sine * cosine)
 
 
 @jit
@@ -84,7 +94,7 @@ def _turn_dials(values: Reals, shares: Records, num_dials: int) -> Complexes:
             angle += angles[share.dial]
             angles[share.dial] = angle - 2 * math.pi * np.rint(angle * (0.5 / math.pi))
         for dial in range(num_dials):
-            dials[row, dial] = complex(math.cos(angles[dial]), math.sin(angles[dial]))
+            dials[row, dial] = _phase(angles[dial])
     return dials
 
 
