@@ -31,10 +31,10 @@ def test_every_op_with_formulas(engine, name):
     assert_sweep_matches(engine, 6, scramble(rng, 6) + with_formulas(rng, uses, list("abc")), random_sweep(rng, 2))
 
 
-@pytest.mark.parametrize(("num_qubits", "points"), [(1, 5), (3, 9), (8, 3), (14, 3), (17, 2)])
+@pytest.mark.parametrize(("num_qubits", "points"), [(1, 5), (3, 9), (8, 3), (14, 3), (19, 2)])
 def test_random_circuits(engine, num_qubits, points):
     rng = np.random.default_rng(num_qubits)
-    ops = with_formulas(rng, random_ops(rng, num_qubits, 90 if num_qubits < 17 else 25), list("abc"), share=0.6)
+    ops = with_formulas(rng, random_ops(rng, num_qubits, 90 if num_qubits < 19 else 25), list("abc"), share=0.6)
     assert_sweep_matches(engine, num_qubits, ops, random_sweep(rng, points))
 
 

@@ -67,7 +67,7 @@ class CpuBackend:
         return self.buffers.free_bytes()
 
     def row_limits(self, precision: Precision, widest: int) -> RowLimits:
-        return RowLimits(_lane_bits(precision) + widest, most_width=16, most_size=20)
+        return RowLimits(_lane_bits(precision) + widest, most_width=18, most_size=20)
 
     def borrow(self, num_qubits: int, precision: Precision, stop: Stop, is_alone: bool) -> "CpuState":
         buffer = self.buffers.borrow(state_bytes(num_qubits, precision), is_alone)
