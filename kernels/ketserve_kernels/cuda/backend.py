@@ -31,6 +31,7 @@ from ketserve_kernels.cuda.driver import Driver, Event, Memory
 from ketserve_kernels.cuda.encoder import Encoded, Encoder
 from ketserve_kernels.cuda.kernels import Compiled, Kernels
 from ketserve_kernels.cuda.launch import DIALS
+from ketserve_kernels.cuda.pauli_terms import encode_terms
 from ketserve_kernels.cuda.sums import RowSums
 from ketserve_kernels.stage import Prepared, Shape, Stage
 
@@ -146,7 +147,8 @@ class CudaState:
 
     def sum_paulis(self, one: PauliPass) -> Reals:
         sums = RowSums(self._driver, self._kernels.passes["add_parts"], one.num_rows, one.num_sums)
-        terms, row_tiles = self._driver.upload(one.terms), 1 << one.row_width - one.tile_bits
+        terms = self._driver.upload(encode_terms(one.terms, one.tile_bits, halves=True))
+        row_tiles = 1 << one.row_width - one.tile_bits
         for first, blocks, parts in sums.launches(row_tiles, range(one.num_sums), _pauli_launch_bits(one)):
             counts = len(one.terms), one.num_sums, one.first_row * row_tiles + first
             self._start(self._kernels.sum_paulis, blocks, one.columns, terms.ptr, *counts, parts)
@@ -154,7 +156,8 @@ class CudaState:
         return sums.fetch()
 
     def add_image(self, one: PauliPass, offset: int, is_first: bool, is_last: bool) -> None:
-        terms, tiles = self._driver.upload(one.terms), one.num_rows << one.row_width - one.tile_bits
+        terms = self._driver.upload(encode_terms(one.terms, one.tile_bits, halves=False))
+        tiles = one.num_rows << one.row_width - one.tile_bits
         blocks = min(tiles, 1 << _pauli_launch_bits(one))
         for first in range(0, tiles, blocks):
             arguments = terms.ptr, len(one.terms), offset, is_first, is_last, first

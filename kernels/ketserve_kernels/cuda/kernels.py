@@ -7,14 +7,13 @@ from ketserve.operators import Precision
 from ketserve_kernels.backend import AMPLITUDE_TYPES, MOST_SUMS
 from ketserve_kernels.cuda.driver import Driver, Kernel
 from ketserve_kernels.cuda.launch import PROGRAM_CELLS, PROGRAM_CONSTANTS
+from ketserve_kernels.cuda.pauli_terms import OWN_BITS
 from ketserve_kernels.stage import Shape
 
 PASSES = {
     "passes.cu": ("clear", "power_xor", "sum_squares", "add_parts", "sum_image_squares"),
     "transfers.cu": ("gather", "scatter", "pick", "mix", "compare", "gram"),
 }
-PAULI_OWN_BITS = 4
-"""As in paulis.cu."""
 SHARED_BYTES_RESERVED = 1024
 """The system takes this much for each block."""
 
@@ -69,7 +68,7 @@ class Kernels:
         tile_bits, defines = tuning.held_bits + tuning.thread_bits, defines_for(tuning, precision)
         self.amplitude_type = AMPLITUDE_TYPES[precision]
         self.shape = Shape(tile_bits, tuning.held_bits, tuning.low_bits, tuning.low_bits, cheap_bits=24)
-        self.pauli_tile_bits = tuning.thread_bits + PAULI_OWN_BITS
+        self.pauli_tile_bits = tuning.thread_bits + OWN_BITS
         threads, size = 1 << tuning.thread_bits, self.amplitude_type.itemsize
         stage_bytes, pauli_bytes = tile_bytes(tuning, precision), size << self.pauli_tile_bits
         tallies = MOST_SUMS * threads // 32

@@ -4,17 +4,26 @@
 #include "tallies.cuh"
 
 constexpr int OWN_BITS = 4, OWN = 1 << OWN_BITS, TILE_BITS = THREAD_BITS + OWN_BITS;
-constexpr int IMAGINARY = 1 << 30;
 
 #define KERNEL extern "C" __global__ void __launch_bounds__(THREADS, sizeof(Real) == 4 ? 768 / THREADS : 512 / THREADS)
 #define FOR_EACH_OWN(i) UNROLL for (int i = 0; i < OWN; i++)
 
 extern __shared__ __align__(16) char shared_tile[];
 
-struct Term {
-  i64 signs;
+// As pauli_terms.py writes it.
+enum Field { IS_IMAGINARY = 12, OWN_SIGNS = 13, IDLE_WARPS = 17, NEW_PRODUCTS = 25, NEW_SUM = 26, ENDS_SLOT = 27 };
+
+struct alignas(16) Term {
   double weight;
-  int flips, slot;
+  u32 signs, code;
+
+  INLINE bool has(int bit) const { return code & 1u << bit; }
+
+  INLINE Real sign_along(int own_bit) const { return has(OWN_SIGNS + own_bit) ? -1 : 1; }
+
+  INLINE double weight_at(u32 place) const {
+    return __longlong_as_double(__double_as_longlong(weight) ^ i64(__popc(signs & place)) << 63);
+  }
 };
 
 struct Tiling {
@@ -24,9 +33,10 @@ struct Tiling {
 // A thread's amplitudes are THREADS apart in the tile.
 struct Place {
   const Tiling& tiling;
-  i64 number, origin = 0;
+  u32 number;
+  i64 origin = 0;
 
-  INLINE Place(const Tiling& tiling, u32 tile) : tiling(tiling), number(i64(tile) << TILE_BITS | threadIdx.x) {
+  INLINE Place(const Tiling& tiling, u32 tile) : tiling(tiling), number(tile << THREAD_BITS | threadIdx.x) {
     UNROLL for (int bit = 0; bit < THREAD_BITS; bit++) origin ^= threadIdx.x >> bit & 1 ? tiling.columns[bit] : 0;
     for (int bit = TILE_BITS; tile; bit++, tile /= 2) origin ^= tile & 1 ? tiling.columns[bit] : 0;
   }
@@ -36,37 +46,30 @@ struct Place {
     UNROLL for (int bit = 0; bit < OWN_BITS; bit++) offset ^= own >> bit & 1 ? tiling.columns[THREAD_BITS + bit] : 0;
     return origin ^ offset;
   }
-
-  INLINE double weight(const Term& term) const {
-    const i64 common = term.signs & number, odd = __popc(u32(common) ^ u32(common >> 32)) & 1;
-    return __longlong_as_double(__double_as_longlong(term.weight) ^ odd << 63);
-  }
 };
 
-INLINE Real sign_along(const Term& term, int own_bit) { return term.signs >> (THREAD_BITS + own_bit) & 1 ? -1 : 1; }
-
-INLINE Amplitude& in_tile(int own, int flips) {
-  const u32 first = (threadIdx.x ^ flips & ~IMAGINARY) * sizeof(Amplitude);
+INLINE Amplitude& in_tile(int own, u32 flips) {
+  const u32 first = (threadIdx.x ^ flips) % (1 << TILE_BITS) * sizeof(Amplitude);
   return *reinterpret_cast<Amplitude*>(shared_tile + (first ^ own * THREADS * sizeof(Amplitude)));
 }
 
-template <typename Visit> INLINE void for_each_partner(int flips, Visit visit) {
-  if (flips & IMAGINARY) {
+template <typename Visit> INLINE void for_each_partner(const Term& term, Visit visit) {
+  if (term.has(IS_IMAGINARY)) {
     FOR_EACH_OWN(i) {
-      const Amplitude partner = in_tile(i, flips);
+      const Amplitude partner = in_tile(i, term.code);
       visit(i, {partner.im, -partner.re});
     }
   } else {
-    FOR_EACH_OWN(i) visit(i, in_tile(i, flips));
+    FOR_EACH_OWN(i) visit(i, in_tile(i, term.code));
   }
 }
 
 INLINE Real signed_sum(const Real (&values)[OWN], const Term& term) {
   Real sums[OWN / 2];
-  UNROLL for (int i = 0; i < OWN / 2; i++) sums[i] = fma(sign_along(term, 3), values[i + OWN / 2], values[i]);
-  UNROLL for (int i = 0; i < OWN / 4; i++) sums[i] = fma(sign_along(term, 2), sums[i + OWN / 4], sums[i]);
-  const Real second = sign_along(term, 1);
-  return fma(sign_along(term, 0), fma(second, sums[3], sums[1]), fma(second, sums[2], sums[0]));
+  UNROLL for (int i = 0; i < OWN / 2; i++) sums[i] = fma(term.sign_along(3), values[i + OWN / 2], values[i]);
+  UNROLL for (int i = 0; i < OWN / 4; i++) sums[i] = fma(term.sign_along(2), sums[i + OWN / 4], sums[i]);
+  const Real second = term.sign_along(1);
+  return fma(term.sign_along(0), fma(second, sums[3], sums[1]), fma(second, sums[2], sums[0]));
 }
 
 KERNEL sum_paulis(const Amplitude* state, const __grid_constant__ Tiling tiling, const Term* __restrict__ terms,
@@ -80,27 +83,21 @@ KERNEL sum_paulis(const Amplitude* state, const __grid_constant__ Tiling tiling,
 
   Real products[OWN];
   double sum, total = 0;
-  bool skips;
-  Term next = terms[0];
-  KEEP_LOOP for (int index = 1, flips = -1, own_signs, side = 0; index <= int(num_terms); index++) {
+  const u32 idle_bit = 1u << IDLE_WARPS << threadIdx.x / 32;
+  Term next = *terms;
+  KEEP_LOOP for (int left = num_terms, slot = 0; left; left--) {
     const Term term = next;
-    next = terms[index < int(num_terms) ? index : 0];
-    const u32 warp_flips = term.flips & THREADS - 32, half = warp_flips & -warp_flips;
-    if (term.flips != flips) {
-      flips = term.flips, own_signs = -1, side ^= half;  // The halves take turns.
-      skips = (threadIdx.x ^ side) & half;
+    next = *++terms;
+    if (term.code & idle_bit) {
+      sum = 0;
+    } else if (term.has(NEW_SUM)) {
       auto multiply = [&](int i, Amplitude other) { products[i] = fma(own[i].re, other.re, own[i].im * other.im); };
-      if (!skips) for_each_partner(flips, multiply);
+      if (term.has(NEW_PRODUCTS)) for_each_partner(term, multiply);
+      sum = signed_sum(products, term);
     }
-    if (!skips) {
-      if ((int(term.signs) & THREADS * (OWN - 1)) != own_signs) {
-        own_signs = int(term.signs) & THREADS * (OWN - 1);
-        sum = (half ? 2 : 1) * signed_sum(products, term);
-      }
-      total = fma(place.weight(term), sum, total);
-    }
-    if (term.slot >= 0) {
-      tally(tallies, term.slot, total);
+    total = fma(term.weight_at(place.number), sum, total);
+    if (term.has(ENDS_SLOT)) {
+      tally(tallies, slot++, total);
       total = 0;
     }
   }
@@ -117,14 +114,16 @@ KERNEL add_image(Amplitude* state, const __grid_constant__ Tiling tiling, const 
   __syncthreads();
 
   Real factors[OWN] = {};
-  KEEP_LOOP for (int index = 0; index < num_terms; index++) {
-    const Term term = terms[index];
-    const Real weight = place.weight(term), a = sign_along(term, 0), b = sign_along(term, 1);
-    const Real c = sign_along(term, 2), d = sign_along(term, 3);
+  Term next = *terms;
+  KEEP_LOOP for (int left = num_terms; left; left--) {
+    const Term term = next;
+    next = *++terms;
+    const Real weight = term.weight_at(place.number), a = term.sign_along(0), b = term.sign_along(1);
+    const Real c = term.sign_along(2), d = term.sign_along(3);
     const Real low[] = {weight, a * weight, b * weight, a * b * weight}, high[] = {1, c, d, c * d};
     FOR_EACH_OWN(i) factors[i] = fma(low[i % 4], high[i / 4], factors[i]);
-    if (index + 1 == num_terms || terms[index + 1].flips != term.flips) {
-      for_each_partner(term.flips, [&](int i, Amplitude other) { image[i] = times_plus(factors[i], other, image[i]); });
+    if (next.has(NEW_PRODUCTS)) {
+      for_each_partner(term, [&](int i, Amplitude other) { image[i] = times_plus(factors[i], other, image[i]); });
       FOR_EACH_OWN(i) factors[i] = 0;
     }
   }
