@@ -178,7 +178,7 @@ def _submission(job: CheckedJob, limits: ServiceLimits) -> Submission:
         trajectories=job.trajectories,
         warnings=job.warnings,
     )
-    return Submission(description, job.to_bytes(), job.qureg, tuple(job.quregs_read), job.if_version)
+    return Submission(description, job.to_bytes(), job.qureg, job.quregs_read, job.if_version, job.size_remedy)
 
 
 def _check_qureg(body: bytes, limits: ServiceLimits, quregs: _Shapes) -> NewQureg:

@@ -5,6 +5,7 @@ import operator
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import lru_cache
 from typing import Generic, NamedTuple, TypeVar
 
 from ketserve.limits import Limits
@@ -157,6 +158,7 @@ def _is_identifier(word: str) -> bool:
     return word.isidentifier() or bool(_PLAIN_NAME.fullmatch(word))
 
 
+@lru_cache(maxsize=1 << 14)  # The jobs of a batch give the same names again and again.
 def check_parameter_name(name: str) -> None:
     found = _PARAMETER_NAME.fullmatch(name)
     if not found or not _is_identifier(found[1]) or len(name) > MAX_NAME_LENGTH:

@@ -1,7 +1,7 @@
 """Checks what a gradient is taken by, and that the circuit lets it be exact."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from ketserve import schema
 from ketserve.circuit import Circuit
@@ -25,13 +25,14 @@ def differentiated_names(requests: Mapping[str, schema.OutputRequest], given: Se
     return names
 
 
-def read_wrt(request: schema.GradientRequest, given: Collection[str]) -> tuple[str, ...]:
+def read_wrt(request: schema.GradientRequest, given: tuple[str, ...], known: Container[str]) -> tuple[str, ...]:
+    """`known` has the given names too, for looking up. Outputs that take the default share it, however long it is."""
     if "wrt" not in request:
         if not given:
             raise Problem("a gradient needs parameters. Use names in the ops' params, and give them in parameters.")
-        return tuple(given)
+        return given
     for index, name in enumerate(request["wrt"]):
-        if name not in given:
+        if name not in known:
             finding = f"no parameter is named {show(name)}.{suggestion(name, given)}"
             raise Problem(f"{finding} Give it in parameters or in sweep.", f"wrt[{index}]")
     name, count = Counter(request["wrt"]).most_common(1)[0]

@@ -16,7 +16,7 @@ from ketserve.initial_states import copied_qureg, read_initial_state
 from ketserve.json_circuit import combined_quregs
 from ketserve.limits import Limits
 from ketserve.lowering import lower
-from ketserve.methods import Choice, Workload, check_shape, choose_method
+from ketserve.methods import Choice, Workload, check_shape, choose_method, way_to_vectors
 from ketserve.noise_bits import count_noise_bits
 from ketserve.operators import Operators, Precision
 from ketserve.output_types import Gradient, Output
@@ -62,6 +62,8 @@ class CheckedJob:
     readout_error: Reals | None
     """For each of the state's qubits, the chances of reading 1 for 0 and 0 for 1. None if all are 0."""
     warnings: tuple[str, ...]
+    size_remedy: str = ""
+    """How to ask for a smaller state, should this one fit no worker. Only admission needs it, so it is not stored."""
 
     @property
     def num_qubits(self) -> int:
@@ -109,7 +111,8 @@ class CheckedJob:
         raise ValueError("The circuit is more than a list of operators. Use program().")
 
     def to_bytes(self) -> bytes:
-        return stored.encode_job({field.name: getattr(self, field.name) for field in fields(self)})
+        kept = [field.name for field in fields(self) if field.name != "size_remedy"]
+        return stored.encode_job({name: getattr(self, name) for name in kept})
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
@@ -173,11 +176,12 @@ def check_request(request: JobRequest, budget: Budget, quregs: Mapping[str, Stat
     outputs = read_outputs(output_requests, circuit, read.tally, parameters, context)
     if own_shape:
         _check_on_qureg(circuit, own_shape, "trajectories" in request, context)
-        choice = Choice(own_shape)
+        choice, size_remedy = Choice(own_shape), ""
     else:
         workload = Workload(circuit, read.tally, initial_state, outputs)
         choice = choose_method(request.get("method", "auto"), request.get("trajectories"), workload, context)
-    setting = Setting(choice.shape, read.tally, points.count, bool(choice.trajectories), readout_error is not None)
+        size_remedy = way_to_vectors(workload, context) if choice.shape.kind == "density_matrix" else ""
+    setting = Setting(choice.shape, read.tally, points.shape, bool(choice.trajectories), readout_error is not None)
     check_result_sizes(outputs, setting, budget)
     # Last, because it alone takes time for every point.
     check_formulas(points, read.table.varying.members, wrt, budget)
@@ -199,6 +203,7 @@ def check_request(request: JobRequest, budget: Budget, quregs: Mapping[str, Stat
         trajectories=choice.trajectories,
         readout_error=readout_error,
         warnings=(*_warn_of_unused(unused), *read.warnings, *choice.warnings),
+        size_remedy=size_remedy,
     )
 
 

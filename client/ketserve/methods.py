@@ -27,6 +27,7 @@ PURITY_BRANCH_BITS = 9
 """So many small vectors fit one batch, beyond which their purity is slow."""
 FEW_BRANCH_BITS = 10
 MOST_BRANCH_BITS = 20
+_SOME_RUNS = "to a number of runs, such as 1000, for an estimate"
 
 
 class Workload(NamedTuple):
@@ -42,6 +43,14 @@ class Workload(NamedTuple):
     @property
     def readings(self) -> int:
         return self.tally.reset_qubits + self.tally.mid_circuit_qubits
+
+    @property
+    def is_random(self) -> bool:
+        return self.circuit.noise_bits is not None or self.readings > 0
+
+    @property
+    def averages(self) -> bool:
+        return _has_exact_outputs(self.outputs.values()) or self.reweighs
 
 
 class Choice(NamedTuple):
@@ -59,9 +68,9 @@ def choose_method(
         return Choice(_exact_shape(method, workload, context))
     if not _has_exact_outputs(workload.outputs.values()):
         reason = "each shot of counts and samples is its own run"
-    elif workload.circuit.noise_bits is None and not workload.readings:
+    elif not workload.is_random:
         reason = "the circuit has no noise, reset or mid-circuit measurement, so the results are exact"
-    elif method == "density_matrix" or any(need.kind == "density_matrix" for need in context.needs):
+    elif method == "density_matrix" or _needs_matrix(context):
         reason = "a density matrix gives exact results"
     elif method == "statevector":
         return _estimate(trajectories, workload, context)
@@ -74,6 +83,22 @@ def choose_method(
     else:
         return _estimate(trajectories, workload, context)
     return Choice(_exact_shape(method, workload, context), None, (f"trajectories is not used: {reason}.",))
+
+
+def way_to_vectors(workload: Workload, context: Context) -> str:
+    """The remedy for a density matrix that fits no worker. Empty if the job cannot do without one."""
+    if _needs_matrix(context):
+        return ""
+    remedy = 'A state vector is far smaller: set "method": "statevector"'
+    if not workload.is_random or not workload.averages:
+        return remedy
+    remedy += f', and "trajectories" {_SOME_RUNS}'
+    obstacle = _obstacle_to_estimates(workload)
+    return f"{remedy}, and do without {obstacle[1]}, which cannot be estimated" if obstacle else remedy
+
+
+def _needs_matrix(context: Context) -> bool:
+    return any(need.kind == "density_matrix" for need in context.needs)
 
 
 def _estimate(trajectories: int, workload: Workload, context: Context) -> Choice:
@@ -119,7 +144,7 @@ def _matrix_branches_less(size: int, tally: Tally, runs: int) -> bool:
 
 def _exact_shape(method: Method | Literal["auto"], workload: Workload, context: Context) -> StateShape:
     circuit, tally, outputs = workload.circuit, workload.tally, workload.outputs.values()
-    averages = _has_exact_outputs(outputs) or workload.reweighs
+    averages = workload.averages
     if method != "auto":
         kind, cause, alternative = method, f"method is {method!r}", "change method"
     elif context.needs:
@@ -186,7 +211,7 @@ def _check_branches(workload: Workload) -> None:
             f"channels' outcomes, but the limit for {plural(circuit.num_qubits, 'qubit')} is 2^{most_bits}"
         )
         matrix = "the method 'density_matrix'" + ("" if could_be_matrix else f" on up to {MAX_DENSITY_QUBITS} qubits")
-        remedy = f'Set "trajectories" to a number of runs, such as 1000, for an estimate, or use {matrix}'
+        remedy = f'Set "trajectories" {_SOME_RUNS}, or use {matrix}'
         if obstacle := _obstacle_to_estimates(workload):
             remedy = f"Use {matrix}, or set trajectories and do without {obstacle[1]}, which cannot be estimated"
         raise Problem(f"{finding}. {remedy}.", "outputs", "limit_exceeded")

@@ -76,8 +76,9 @@ class _OutputReader:
         self.num_qubits = context.state_qubits(circuit.num_qubits)
         self._circuit = circuit
         self._num_clbits = circuit.num_clbits
-        self._parameters = dict.fromkeys(parameters)
-        self._has_gradient = False
+        self._parameters = parameters
+        self._known_parameters: set[str] = set()
+        """Filled by the first gradient."""
         self._measures = measures
         self._context = context
 
@@ -106,11 +107,12 @@ class _OutputReader:
                 refusal = "Only a Hermitian observable has a variance, so correct it"
                 return Variance(*self._observables(request, refusal))
             case "gradient":
-                if not self._has_gradient:
+                if not self._known_parameters:
                     check_differentiable(self._circuit, place, self._context)
-                    self._has_gradient = True
+                    self._known_parameters.update(self._parameters)
                 refusal = "A gradient is that of a real expectation, so correct it"
-                return Gradient(*self._observables(request, refusal), read_wrt(request, self._parameters))
+                observed = self._observables(request, refusal)
+                return Gradient(*observed, read_wrt(request, self._parameters, self._known_parameters))
             case "density_matrix":
                 if "indices" in request:
                     return DensityMatrix(None, self._index_pairs(request["indices"]))

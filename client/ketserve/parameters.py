@@ -17,10 +17,15 @@ MAX_AXES = 24
 
 def read_points(request: JobRequest, budget: Budget) -> Points:
     """The points, with every parameter that is given and as yet no formulas."""
+    key = "points", id(request.get("parameters")), id(request.get("sweep"))
+    return budget.share(key, lambda: _read(request, budget), "sweep")
+
+
+def _read(request: JobRequest, budget: Budget) -> Points:
     fixed, sweep = request.get("parameters", {}), request.get("sweep", [])
     if not fixed and "sweep" not in request:
         return NO_PARAMETERS
-    axes = {"sweep": sweep} if isinstance(sweep, dict) else {f"sweep[{at}]": axis for at, axis in enumerate(sweep)}
+    axes = {"sweep": sweep} if isinstance(sweep, dict) else {f"sweep[{i}]": axis for i, axis in enumerate(sweep)}
     if len(axes) > MAX_AXES:
         message = f"{len(axes):,} axes, but the limit is {MAX_AXES}. Put lists that advance together in one object."
         raise Problem(message, "sweep", "limit_exceeded")

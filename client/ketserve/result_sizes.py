@@ -1,5 +1,8 @@
 """Upper estimates of the size of results, as arrays and as JSON together."""
 
+import math
+from itertools import accumulate
+from operator import mul
 from typing import NamedTuple
 
 from ketserve.output_types import (
@@ -30,20 +33,24 @@ class Setting(NamedTuple):
 
     shape: StateShape
     tally: Tally
-    num_points: int
+    sweep_shape: tuple[int, ...]
     is_estimated: bool
     has_readout_error: bool
 
 
 def result_bytes(output: Output, num_records: int, setting: Setting) -> int:
-    num_qubits, times = setting.shape.num_qubits, num_records * setting.num_points
+    num_qubits, times = setting.shape.num_qubits, num_records * math.prod(setting.sweep_shape)
+    # Short axes make more brackets than numbers. The innermost list is that of the records.
+    nesting_bytes = sum(accumulate(setting.sweep_shape, mul, initial=len("[],")))
     if not num_records:
-        # An output that is never recorded still has an empty list at each point.
-        return setting.num_points * len("[],")
+        return nesting_bytes
 
     def array(entries: int, entry_bytes: int, json_bytes: int, has_stderr: bool = setting.is_estimated) -> int:
-        inline_bytes = json_bytes + has_stderr * _JSON_NUMBER_BYTES if entries * times <= MAX_INLINE_ENTRIES else 0
-        return entries * times * (entry_bytes + has_stderr * 8 + inline_bytes)
+        file_bytes = entries * times * (entry_bytes + has_stderr * 8)
+        if entries * times > MAX_INLINE_ENTRIES:
+            return file_bytes
+        text_bytes = entries * times * (json_bytes + has_stderr * _JSON_NUMBER_BYTES)
+        return file_bytes + text_bytes + (1 + has_stderr) * (nesting_bytes + times * len("[],"))
 
     match output:
         case Probabilities(qubits, indices):
@@ -57,12 +64,11 @@ def result_bytes(output: Output, num_records: int, setting: Setting) -> int:
             return array(shots, len(bits), len(bits) + len('"",'), has_stderr=False)
         case Shots(_, shots, bits):
             bitstrings = min(shots, 1 << _free_bits(output, setting))
-            return times * (bitstrings * (len(bits) + len(f'"":{shots},')) + len("{},"))
+            return nesting_bytes + times * (bitstrings * (len(bits) + len(f'"":{shots},')) + len("{},"))
         case MostLikely(k):
-            return times * k * (num_qubits + len('"":') + _JSON_NUMBER_BYTES)
+            return nesting_bytes + times * (k * (num_qubits + len('"":') + _JSON_NUMBER_BYTES) + len("{},"))
         case Gradient(observables, _, wrt):
-            # JSON may write a character as an escape of 12.
-            name_bytes = sum(len(name) * (1 if name.isascii() else 12) + len('"":') for name in wrt)
+            name_bytes = len("".join(wrt).encode()) + len(wrt) * len('"":')
             return name_bytes + array(len(observables) * len(wrt), 8, _JSON_NUMBER_BYTES + -(-name_bytes // len(wrt)))
         case Expectation(observables, complex=False) | Variance(observables):
             return array(len(observables), 8, _JSON_NUMBER_BYTES)

@@ -57,6 +57,7 @@ class Submission(NamedTuple):
     qureg: str | None = None
     quregs_read: tuple[str, ...] = ()
     if_version: int | None = None
+    size_remedy: str = ""
 
 
 class Idempotency(NamedTuple):

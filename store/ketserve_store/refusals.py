@@ -30,13 +30,16 @@ def job_refusal(answer: Sequence[bytes | int], submissions: Sequence[Submission]
     index = answer[0] if isinstance(answer[0], int) else None
     job = submissions[index or 0]
     place, described = "qureg" if job.qureg else "circuit", job.description
-    error = refusal(answer if index is None else answer[1:], place, described.shape, described.num_states)
+    reason = answer if index is None else answer[1:]
+    error = refusal(reason, place, described.shape, described.num_states, job.size_remedy)
     return placed(f"jobs[{index}]", error) if is_batch and index is not None else error
 
 
-def refusal(answer: Sequence[bytes | int], place: str, shape: StateShape, num_states: int = 1) -> KetserveError:
+def refusal(
+    answer: Sequence[bytes | int], place: str, shape: StateShape, num_states: int = 1, size_remedy: str = ""
+) -> KetserveError:
     """`place` is the field of the request that decides the shape."""
-    need, what_fits = f"{place}: {_need(shape, num_states)}", partial(_what_fits, shape, num_states)
+    need, what_fits = f"{place}: {_need(shape, num_states)}", partial(_what_fits, shape, num_states, size_remedy)
     match [value.decode() if isinstance(value, bytes) else value for value in answer]:
         case ["conflict", str(kind), str(first_id)]:
             return idempotency_conflict(kind, first_id)
@@ -99,7 +102,7 @@ def _need(shape: StateShape, num_states: int) -> str:
     return f"{shape.num_qubits} qubits{form} in {shape.precision} precision need {needed:,} bytes with {extras}"
 
 
-def _what_fits(shape: StateShape, num_states: int, room_bytes: int) -> str:
+def _what_fits(shape: StateShape, num_states: int, size_remedy: str, room_bytes: int) -> str:
     def qubits(precision: Precision) -> int:
         counts = range(1, max_qubits(room_bytes, precision) + 1)
         index_bits = sum(job_bytes(count, precision, num_states) <= room_bytes for count in counts)
@@ -108,4 +111,4 @@ def _what_fits(shape: StateShape, num_states: int, room_bytes: int) -> str:
     fits = f'That holds {qubits("double")} qubits in double precision, or {qubits("single")} with "precision": "single"'
     if num_states > 1 and working_bytes(shape, on_qureg=False) <= room_bytes:
         return f"{fits}. One state does fit, so a sweep of the expectation over shifted parameters would run"
-    return fits
+    return f"{fits}. {size_remedy}" if size_remedy else fits

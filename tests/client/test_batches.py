@@ -109,7 +109,7 @@ def test_an_unknown_field_of_the_batch():
         ({"circuit": TURN, "parameters": {"a": 1}}, "max_ops", 2),
         ({"circuit": TURN, "parameters": {"a": 1}}, "max_formula_steps", 1000),
         ({"outputs": ENERGY}, "max_terms", 1),
-        ({"outputs": {"o": {"type": "samples", "shots": 1000}}}, "max_result_bytes", 7000),
+        ({"outputs": {"o": {"type": "samples", "shots": 1000}}}, "max_result_bytes", 7006),
         ({"sweep": [{"a": [1, 2]}, {"b": [1, 2, 3]}]}, "max_sweep_points", 6),
         ({"sweep": [{"a": [1, 2]}, {"b": [1, 2, 3]}]}, "max_sweep_values", 5),
         ({"noise": [{"after": ["h"], "op": "dephase", "params": [0]}]}, "max_noise_rules", 1),

@@ -163,7 +163,13 @@ def test_refusals(refused, place, text):
 
 def test_outputs_that_are_never_recorded_still_take_room_at_each_point():
     never = {"op": "repeat", "count": 0, "ops": [{"op": "record", "outputs": ["o"]}]}
-    assert "27,000,000 bytes" in refusal(request(never, sweep=WIDE), max_result_bytes=10**7).detail
+    assert "27,009,003 bytes" in refusal(request(never, sweep=WIDE), max_result_bytes=10**7).detail
+
+
+def test_gradients_share_the_default_list_of_names():
+    gradient = {"type": "gradient", "observable": Z}
+    job = ops_job(1, [rx("a")], parameters={"a": 1, "b": 2}, outputs={"g": gradient, "h": gradient})
+    assert job.outputs["g"].wrt == ("a", "b") and job.outputs["g"].wrt is job.outputs["h"].wrt
 
 
 def test_chances_may_add_up_to_one():

@@ -16,6 +16,7 @@ from ketserve_kernels import SimulationFailure
 from ketserve_kernels.runs.values import Estimate, Stack
 from ketserve_store.records import RESULTS_BLOB, array_blob, stderr_blob
 from ketserve_worker.encoding import ResultWriter
+from tests.client.helpers import refusal
 from tests.service.qureg_support import assert_close, gate
 from tests.service.support import (
     assert_problem,
@@ -157,6 +158,46 @@ def test_a_gradient_is_sized_as_two_states(api, scripted):
     submit(api, job(24, "gradient"))
     assert api.get("/v1/info").json()["workers"][0]["free_bytes"] == (1 << 30) - job_bytes(25, "double")
     assert submit(api, job(25, "expectation"))
+
+
+@pytest.mark.parametrize("num_qubits", [14, 17])
+def test_a_density_matrix_that_fits_no_worker_is_refused_with_the_way_to_vectors(api, scripted, num_qubits):
+    def refused(output, **fields):
+        job = {"circuit": gate_on_each("h", range(num_qubits), num_qubits), "outputs": {"out": output}, **fields}
+        return job, assert_problem(api.post("/v1/jobs", json=job), 422, "too_many_qubits")
+
+    noise = [{"after": ["h"], "op": "depolarize", "params": [0.01]}]
+    job, detail = refused(on_z(), noise=noise)
+    assert 'set "method": "statevector", and "trajectories"' in detail
+    assert submit(api, job | {"method": "statevector", "trajectories": 1000})
+    assert "do without purity" in refused({"type": "purity"}, noise=noise)[1]
+    assert refused({"type": "counts"}, noise=noise, method="density_matrix")[1].endswith('"method": "statevector".')
+
+    job["circuit"]["ops"].append({"op": "matrix", "qubits": [0], "matrix": [[1, 0], [0, 1]], "side": "left"})
+    assert "statevector" not in assert_problem(api.post("/v1/jobs", json=job), 422, "too_many_qubits")
+
+
+@pytest.mark.parametrize("short_axes", [0, 20])
+@pytest.mark.parametrize(
+    "output",
+    [
+        {"type": "counts", "shots": 1},
+        {"type": "samples", "shots": 1},
+        {"type": "most_likely"},
+        {"type": "probabilities", "indices": [0]},
+        {"type": "density_matrix"},
+        on_z(),
+        on_z("gradient"),
+    ],
+    ids=lambda output: output["type"],
+)
+def test_results_are_no_larger_than_admission_estimates(live_api, output, short_axes):
+    sweep = [{"t": np.linspace(1, 2, 500).tolist()}, *({f"θ{axis}": [0]} for axis in range(short_axes))]
+    request = rotation_job(sweep=sweep, outputs={"out": output})
+    result = complete(live_api, request)["results"]["out"]
+    size = len(json.dumps(result["value"], separators=(",", ":"), ensure_ascii=False).encode())
+    size += download(live_api, result).nbytes if "url" in result else 0
+    assert "max_result_bytes" in refusal(request, max_result_bytes=size - 1).detail
 
 
 def test_a_workers_memory_grows_with_a_sweep_only_by_its_results(api, stepped):
