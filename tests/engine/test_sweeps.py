@@ -1,11 +1,14 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
 from ketserve_kernels import run_stateless
 from ketserve_kernels.planner import planner
-from ketserve_kernels.sweeps import rows
+from ketserve_kernels.sweeps import plans, rows
 from tests import mixed_reference
-from tests.engine.engine import assert_drawn_from, gate, reference_state, scramble
+from tests.engine.conftest import backend_named
+from tests.engine.engine import Engine, assert_drawn_from, gate, reference_state, scramble
 from tests.formulas import PARAMETRISED_OPS, bound, points_of, with_formulas
 from tests.random_circuits import as_pairs, random_noisy_ops, random_observable, random_op, random_ops, random_state
 from tests.reference import expectation, image, simulate
@@ -158,3 +161,23 @@ def test_a_sweep_is_planned_once_and_reports_its_progress(engine, monkeypatch):
     assert shares == sorted(shares)
     assert len(set(shares)) > 4
     assert shares[-1] == 1
+
+
+@pytest.mark.parametrize("kind", ["expectation", "gradient"])
+def test_the_plans_of_a_long_circuit_take_bounded_memory(kind, monkeypatch):
+    """All of them together hold 250 MiB of tables."""
+    monkeypatch.setattr(plans, "MOST_KEPT_BYTES", 20 << 20)
+    monkeypatch.setattr(rows, "MOST_TABLE_BITS", 12)
+    cpu, turns, angles = Engine(backend_named("cpu"), "double"), 1000, np.array([0.001, 0.002, 0.003])
+    table = gate("diagonal", *range(14), values=as_pairs(np.exp(1j * (np.arange(1 << 14) >> 1))))
+    ops = [{"op": "repeat", "count": turns, "ops": [gate("ry", 0, params=["a"]), table]}]
+    outputs = {"z": {"type": kind, "observable": [{"pauli": "Z0"}]}}
+    tracemalloc.start()
+    try:
+        found = np.ravel(cpu.run(14, ops, outputs, sweep={"a": angles.tolist()})["z"])
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 128 << 20
+    expected = np.cos(turns * angles) if kind == "expectation" else -turns * np.sin(turns * angles)
+    assert np.allclose(found, expected, rtol=1e-10, atol=0)

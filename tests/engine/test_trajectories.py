@@ -118,6 +118,13 @@ def test_an_error_too_rare_to_be_drawn_is_covered(cpu):
         assert abs(mean - 0.998 * np.cos(0.3)) < 3 * stderr < 0.1
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("size", [0, 1e-200, 1e-160, 1e-20])
+def test_a_kraus_matrix_too_small_to_matter(cpu, size):
+    matrices = [[[0, size], [size, 0]], [[0.6, -0.8], [0.8, 0.6]]]
+    cpu.assert_close(estimate(cpu, 1, [gate("kraus", 0, matrices=matrices)], Z, 10)["z"].mean, -0.28)
+
+
 def test_every_output_of_a_dynamic_circuit(cpu):
     rng = np.random.default_rng(5)
     ops, terms = random_dynamic_ops(rng, 4, 2, 8, ["measure", "reset", "amplitude_damp"]), random_observable(rng, 4)

@@ -55,8 +55,8 @@ def translate(stage: Stage, shape: Shape, amplitude_type: np.dtype[Any]) -> tupl
     commands = np.zeros((len(stage.instructions) + 1) * (shape.lane_bits + 2), COMMAND)
     terms = np.zeros(len(stage.operands) + len(stage.instructions), TERM)
     count, factors, offsets, store_order, destinations = _translate(stage, shape, commands, terms)
-    numbers = factors.astype(amplitude_type)
-    return Program(commands[:count], terms, numbers.view(numbers.real.dtype), offsets, store_order), destinations
+    used, numbers = commands[:count].copy(), factors.astype(amplitude_type)  # A sweep keeps its programs.
+    return Program(used, terms, numbers.view(numbers.real.dtype), offsets, store_order), destinations
 
 
 @jit_helper
@@ -241,4 +241,4 @@ def _translate(
         group = fill_up(traded, shape.held_bits, (1 << shape.tile_bits - lane_bits) - 1)
     _set_group(commands[first_trade:count], group)
     store_order, destinations = _order_for_store(stage, shape, slots)
-    return count, factors, offsets, store_order, destinations
+    return count, factors, offsets[:num_offsets].copy(), store_order, destinations

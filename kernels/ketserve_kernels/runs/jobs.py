@@ -146,7 +146,7 @@ class _PointRun:
         self.ending = Record(tuple(name for name in job.outputs if name not in job.recorded), self.program.measured)
         checks_norm = not keeps_norm(job, self.program)
         self.planner = RoutePlanner(self.program, job.shape, checks_norm, job.readout_error, quregs, stop)
-        self.collectors = collectors_for(job, job.outputs, self.program, self.seed, quregs)
+        self.collectors = collectors_for(job, job.outputs, checks_norm, self.seed, quregs)
         self.state_outputs = {name: output for name, output in job.outputs.items() if not isinstance(output, Shots)}
         self.averages = Averages(self.state_outputs, Reader(quregs), job.shape)
         self._last_history: Histories

@@ -11,20 +11,23 @@ from ketserve_kernels.operator_lists import one_operator
 from ketserve_kernels.runs.batch import Batch
 
 ROUNDING = 1e-14
+SMALLEST_ENTRY = 1e-150
+"""The chance of a smaller matrix would underflow."""
 
 
 class KrausMap:
     """The first of its matrices is the usual one: that which has the largest chance whatever the state."""
 
     def __init__(self, matrices: Complexes) -> None:
-        matrices = matrices[np.abs(matrices).max(axis=(1, 2)) > 0]
+        matrices = matrices[np.abs(matrices).max(axis=(1, 2)) > SMALLEST_ENTRY]
         effects = matrices.conj().mT @ matrices
         least = np.linalg.eigvalsh(effects)[:, 0]
         order = np.roll(np.arange(len(least)), -least.argmax())
         self.matrices: Complexes = matrices[order]
         self.effects: Complexes = effects[order]
         """An operator's chance is the expectation of its effect."""
-        self.sure_chance = float(least.max() / np.linalg.eigvalsh(effects.sum(axis=0))[-1]) if len(least) > 1 else 1.0
+        total = np.linalg.eigvalsh(effects.sum(axis=0))[-1]
+        self.sure_chance = min(float(least.max() / total), 1.0) if len(least) > 1 else 1.0
 
     @cached_property
     def fixed_chances(self) -> Reals | None:

@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ketserve.jobs import CheckedJob
-from ketserve.norms import keeps_norm
 from ketserve.output_types import Output, Shots
-from ketserve.program import Program, Record
+from ketserve.program import Record
 from ketserve.values import Integers, Reals, mask_of
 from ketserve_kernels.addressing import ADDRESS_BYTES, address_map, addresses_at
 from ketserve_kernels.backend import CHUNK_BITS
@@ -129,14 +128,13 @@ class ShotCollector:
 
 
 def collectors_for(
-    job: CheckedJob, outputs: Mapping[str, Output], program: Program, seed: int, quregs: Mapping[str, System]
+    job: CheckedJob, outputs: Mapping[str, Output], checks_norm: bool, seed: int, quregs: Mapping[str, System]
 ) -> dict[int, ShotCollector]:
     """One for each number of shots."""
     by_shots: dict[int, dict[str, Shots]] = {}
     for name, output in outputs.items():
         if isinstance(output, Shots):
             by_shots.setdefault(output.shots, {})[name] = output
-    checks_norm = bool(by_shots) and not keeps_norm(job, program)
     ignores_layout = bool(quregs)  # A qureg's layout changes when it is rebuilt.
     return {
         shots: ShotCollector(group, shots, seed, checks_norm, ignores_layout, job.readout_error)

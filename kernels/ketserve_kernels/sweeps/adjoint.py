@@ -6,24 +6,24 @@ so the way back is an ordinary plan whose dials also sum their generators.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from ketserve.operator_arrays import join, take
-from ketserve.operators import DiagonalTerm, Kind, Observable, Operators
+from ketserve.operator_arrays import take
+from ketserve.operators import DiagonalTerm, Kind, Observable
 from ketserve.paulis import decompose_diagonal
+from ketserve.program import Apply
 from ketserve.values import Reals
 from ketserve_kernels.operator_lists import find_dials, inverted, one_operator
 from ketserve_kernels.progress import Advance
 from ketserve_kernels.readouts.paulis import mix_with_image
 from ketserve_kernels.register_pairs import copy_above
-from ketserve_kernels.sweeps.plans import Plan
+from ketserve_kernels.sweeps.plans import Plans
 from ketserve_kernels.sweeps.rows import Leg, Rows
 
 MOST_DECOMPOSED_QUBITS = 6
-MOST_KEPT_PLANS = 16
 
 
 class Part(NamedTuple):
@@ -58,15 +58,14 @@ def split_observable(observable: Observable) -> Iterator[Part]:
 class Adjoint:
     def __init__(self, rows: Rows, legs: Sequence[Leg]) -> None:
         self._rows, self._legs, self._register = rows, legs, rows.system.register
-        self._way_back = lru_cache(MOST_KEPT_PLANS)(self._new_way_back)
-        self._plan = lru_cache(MOST_KEPT_PLANS if rows.keeps_layouts else 0)(self._new_plan)
+        self._plans = Plans(rows.system, rows.system.row_bits + 1)
 
     def has_dials(self, leg: int) -> bool:
-        return self._way_back(leg) is not None
+        return self._undoing[1][leg] > 0
 
     def slopes(self, leg: int, part: Part, advance: Advance) -> Reals:
         """The derivatives by each formula, in each row. The rows must be at the end of `leg`, and are spent."""
-        register, values, row_bits = self._register, self._rows.values, self._rows.system.row_bits
+        register, row_bits = self._register, self._rows.system.row_bits
         register.materialise()
         size_bits = register.layout.size_bits
         if part.table:
@@ -75,33 +74,39 @@ class Adjoint:
         mix_with_image(register.state, address_bits, size_bits, row_bits, part.strings, is_started=bool(part.table))
         register.layout.size_bits = size_bits + 1
 
-        plan = self._plan(leg, register.layout.positions.tobytes())
-        plan.run(np.tile(plan.dials(values), (2, 1)), advance, sums=True)
-        plus, minus = np.split(register.state.dial_sums(), 2)
+        (inverses, counts), values = self._undoing, np.tile(self._rows.values, (2, 1))
+        slopes = np.zeros(values.shape)
+        self._plans.run(inverses[: counts[leg]][::-1], values, advance, slopes)
+        plus, minus = np.split(slopes, 2)
         # The way back has the opposite angles, which gives the sign.
-        return plan.slopes((plus - minus) * (part.size / 2), values.shape[1])
+        return (plus - minus) * (part.size / 2)
 
     def _scale_a_copy(self, table: DiagonalTerm) -> None:
         register = self._register
         copy_mask = np.array([1 << register.layout.size_bits])
         copy_above(register)
         scaling = one_operator(Kind.DIAGONAL, *table)._replace(control_masks=copy_mask, control_values=copy_mask)
-        plan = Plan(register, [scaling], self._rows.system.row_bits + 1)
-        plan.run(plan.dials(np.empty((1, 0))), lambda _: None)
+        row_bits = self._rows.system.row_bits + 1
+        for work, _ in register.plan(scaling, register.layout.size_bits, row_bits, register.state.prepare):
+            work()
 
-    def _new_plan(self, leg: int, _layout: bytes) -> Plan:
-        operators = self._way_back(leg)
-        assert operators
-        return Plan(self._register, [operators], self._rows.system.row_bits + 1)
+    @cached_property
+    def _undoing(self) -> tuple[list[Apply], list[int]]:
+        """The inverses of the gates from the first dial on, and how many of them there are by the end of each leg."""
+        inverses: list[Apply] = []
+        counts, invert = [], cache(_inverse)
+        for leg in self._legs:
+            for gate in leg.gates:
+                if inverse := invert(gate, not inverses):
+                    inverses.append(inverse)
+            counts.append(len(inverses))
+        return inverses, counts
 
-    def _new_way_back(self, leg: int) -> Operators | None:
-        """Back as far as the first dial that matters. Those on the whole state do not."""
-        gates = [gate.operators for one in self._legs[: leg + 1] for gate in one.gates]
-        if not gates:
-            return None
-        operators = join(gates)
-        operators = take(
-            operators, np.flatnonzero((operators.kinds != Kind.PHASE_DIAL) | (operators.control_masks != 0))
-        )
-        dials = find_dials(operators)
-        return inverted(operators.part(dials[0], len(operators.kinds))) if len(dials) else None
+
+def _inverse(gate: Apply, from_first_dial: bool) -> Apply | None:
+    """Without the dials on the whole state, which have no gradient."""
+    operators = gate.operators
+    operators = take(operators, np.flatnonzero((operators.kinds != Kind.PHASE_DIAL) | (operators.control_masks != 0)))
+    count = len(operators.kinds)
+    start = int(find_dials(operators).min(initial=count)) if from_first_dial else 0
+    return Apply(inverted(operators.part(start, count))) if start < count else None

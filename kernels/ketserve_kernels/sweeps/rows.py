@@ -11,11 +11,11 @@ from ketserve.operators import Kind
 from ketserve.program import Apply, Program, Record
 from ketserve.values import Reals
 from ketserve_kernels.backend import Backend, Stop
-from ketserve_kernels.operator_lists import find_dials
+from ketserve_kernels.operator_lists import OPERATORS_A_BATCH, find_dials
 from ketserve_kernels.progress import Advance
 from ketserve_kernels.register import LEAST_READ_BITS
 from ketserve_kernels.register_pairs import broadcast
-from ketserve_kernels.sweeps.plans import Plan
+from ketserve_kernels.sweeps.plans import Plans
 from ketserve_kernels.system import System
 
 MOST_TABLE_BITS = 21
@@ -48,8 +48,6 @@ class Rows(Protocol):
     system: System
     values: Reals
     """The formulas' values in each row."""
-    keeps_layouts: bool
-    """Whether each leg ends in the same layout at all points."""
 
     def choose(self, points: range) -> None: ...
 
@@ -62,8 +60,6 @@ class Rows(Protocol):
 class SmallRows:
     """Many points at once, on plans that are made when they are first needed."""
 
-    keeps_layouts = True
-
     def __init__(
         self,
         backend: Backend,
@@ -75,7 +71,6 @@ class SmallRows:
         resources: ExitStack,
     ) -> None:
         shape, self._points, self._legs = job.shape, job.points, list(legs)
-        self._plans: list[Plan] = []
         self._source = resources.enter_context(System(backend, shape, stop))
         if job.initial_state:
             self._source.prepare(job.initial_state, quregs)
@@ -84,7 +79,8 @@ class SmallRows:
         gates = [gate for leg in self._legs for gate in leg.gates]
         limits = backend.row_limits(shape.precision, _widest(gates, self._source.is_density))
         width, copy_bits = max(shape.index_bits, limits.least_width), job.num_states - 1
-        numbers = max(numbers_a_row, len(job.points.names), sum(len(gate.operators.kinds) for gate in gates))
+        most_dials = min(max((len(gate.operators.kinds) for gate in gates), default=0), OPERATORS_A_BATCH)
+        numbers = max(numbers_a_row, len(job.points.names), job.points.num_formulas, most_dials)
         row_bits = min(
             (job.points.count - 1).bit_length(),
             limits.most_size - width - copy_bits,
@@ -93,6 +89,7 @@ class SmallRows:
         self._width = max(width, LEAST_READ_BITS - row_bits)
         padding = self._width - shape.index_bits + copy_bits
         self.system = resources.enter_context(System(backend, shape, stop, row_bits, padding=padding))
+        self._plans = Plans(self.system, row_bits)
         self.values: Reals
 
     def choose(self, points: range) -> None:
@@ -104,12 +101,7 @@ class SmallRows:
         broadcast(self.system.register, self._source.register, self._width)
 
     def follow(self, leg: int, advance: Advance) -> None:
-        system = self.system
-        if leg == len(self._plans):
-            gates = self._legs[leg].gates
-            lists = (part for gate in gates for part, _ in system.on_index_bits(gate.operators, gate.left_only))
-            self._plans.append(Plan(system.register, lists, system.row_bits))
-        self._plans[leg].run(self._plans[leg].dials(self.values), advance)
+        self._plans.run(self._legs[leg].gates, self.values, advance)
 
     def _share_opening(self) -> None:
         """The gates before the first dial run only once."""
@@ -124,8 +116,6 @@ class SmallRows:
 
 class LargeRow:
     """One point at a time, with its numbers bound, so that its gates fuse and its qubits sleep."""
-
-    keeps_layouts = False
 
     def __init__(
         self, backend: Backend, job: CheckedJob, quregs: Mapping[str, System], stop: Stop, resources: ExitStack

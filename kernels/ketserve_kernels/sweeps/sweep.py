@@ -8,6 +8,7 @@ from itertools import chain
 import numpy as np
 
 from ketserve.jobs import CheckedJob
+from ketserve.norms import keeps_norm
 from ketserve.ops import OPS_BY_NAME
 from ketserve.output_types import Gradient, Shots
 from ketserve.program import Apply, Program, Record
@@ -54,6 +55,7 @@ class Sweep:
         self._job, self._program, self._seed, self._quregs, self._stop = job, program, seed, quregs, stop
         ending = Record(tuple(name for name in job.outputs if name not in job.recorded), program.measured)
         self._legs, self._reader = split_at_records(program, ending), Reader(quregs)
+        self._checks_norm = not keeps_norm(job, program)
         self._parts = {
             name: [list(split_observable(observable)) for observable in output.observables]
             for name, output in job.outputs.items()
@@ -107,7 +109,7 @@ class Sweep:
             if not isinstance(output, Shots | Gradient):
                 yield name, self._reader.read_rows(output, system, len(points))
         seed, batch = point_seed(self._seed, points.start), Batch(system, num_rows=len(points))
-        for shots, collector in collectors_for(job, outputs, self._program, seed, self._quregs).items():
+        for shots, collector in collectors_for(job, outputs, self._checks_norm, seed, self._quregs).items():
             histories = Histories.one_a_row(len(points), shots, self._program.num_clbits)
             collector.add_shots(Visit(leg, record, batch, histories, True, False))
             for name, bitstrings in collector.values(shuffles=False, num_rows=len(points)):
