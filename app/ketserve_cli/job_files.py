@@ -21,7 +21,7 @@ class Posting(NamedTuple):
 
 
 def read_job_file(content: bytes, shots: int | None, seed: int | None) -> Posting:
-    """Checks nothing: the service's messages say best what is wrong with a file."""
+    """Leaves the checks to the service, whose messages say best what is wrong with a file."""
     text = content.removeprefix(codecs.BOM_UTF8)
     if _QSIM_OPENING.match(text):
         # Bytes that are not UTF-8 do no harm in a comment, and anywhere else the service names their line.
@@ -35,6 +35,8 @@ def read_job_file(content: bytes, shots: int | None, seed: int | None) -> Postin
         parsed = None
     if not isinstance(parsed, dict):
         return Posting(content, "application/json", {})
+    if "jobs" in parsed:
+        raise click.UsageError("This file is a batch, and run takes one job. Send it to POST /v1/batches.")
     return _post_job(parsed if parsed.keys() & {"circuit", "outputs", "qureg"} else {"circuit": parsed}, shots, seed)
 
 

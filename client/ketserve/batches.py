@@ -11,7 +11,7 @@ from ketserve.limits import Limits
 from ketserve.problems import Budget, Problem, at, check_limit, refusing
 from ketserve.schema import JobRequest
 from ketserve.states import StateShape
-from ketserve.validation import BATCH, decode_body, validate_json
+from ketserve.validation import BATCH, validate_json
 
 SEED_BITS = 53
 """JavaScript reads larger integers wrongly."""
@@ -20,7 +20,7 @@ SEED_BITS = 53
 def read_batch(body: bytes, limits: Limits, quregs: Mapping[str, StateShape] = {}) -> list[CheckedJob]:
     """Checks a JSON request. Raises `QuregsNeeded` if it names quregs that `quregs` lacks."""
     with refusing():
-        batch = validate_json(decode_body(body, limits, "invalid_json"), BATCH)
+        batch = validate_json(body, limits, BATCH)
         defaults, requests = batch.get("defaults", {}), batch["jobs"]
         with at("jobs"):
             check_limit(limits, "max_batch_jobs", len(requests))

@@ -123,7 +123,7 @@ class CheckedJob:
 def read_job(body: bytes, limits: Limits, quregs: Mapping[str, StateShape] = {}) -> CheckedJob:
     """Checks a JSON request. Raises `QuregsNeeded` if it names quregs that `quregs` lacks."""
     with refusing():
-        return check_request(validate_json(decode_body(body, limits, "invalid_json"), JOB), Budget(limits), quregs)
+        return check_request(validate_json(body, limits, JOB), Budget(limits), quregs)
 
 
 def read_qasm_job(body: bytes, limits: Limits, *, shots: int | None = None, seed: int | None = None) -> CheckedJob:

@@ -10,7 +10,7 @@ from ketserve.methods import check_shape
 from ketserve.problems import Budget, Problem, at, refusing
 from ketserve.sizing import check_qubit_count
 from ketserve.states import InitialState, StateShape
-from ketserve.validation import QUREG, decode_body, validate_json
+from ketserve.validation import QUREG, validate_json
 
 
 class CheckedQureg(NamedTuple):
@@ -23,7 +23,7 @@ class CheckedQureg(NamedTuple):
 def read_qureg_request(body: bytes, limits: Limits, quregs: Mapping[str, StateShape] = {}) -> CheckedQureg:
     """Raises `QuregsNeeded` if the request names quregs that `quregs` lacks."""
     with refusing():
-        request = validate_json(decode_body(body, limits, "invalid_json"), QUREG)
+        request = validate_json(body, limits, QUREG)
         state_request = request.get("initial_state")
         source_id, near = copied_qureg(state_request), request.get("near")
         quregs = look_up((source_id, near), quregs, limits)

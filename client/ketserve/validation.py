@@ -1,6 +1,7 @@
 """Checks a request's shape against the schema, and words pydantic's findings for the caller."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Generic, TypeVar, get_args
 
 from pydantic import TypeAdapter, ValidationError
@@ -12,6 +13,8 @@ from ketserve.ops import find_op
 from ketserve.problems import Problem, at, check_limit, show, suggestion
 
 _MOST_ERRORS_READ = 10_000
+_SAMPLE_STRIDE = 251
+_LEAST_BYTES_AN_OBJECT = 500
 _Request = TypeVar("_Request")
 Path = Sequence[int | str]
 
@@ -43,7 +46,13 @@ def decode_body(body: bytes, limits: Limits, code: str) -> str:
         raise Problem(f"The body is not UTF-8 text: see line {line}. Save it as UTF-8.", code=code) from None
 
 
-def validate_json(text: str, form: Form[_Request]) -> _Request:
+def validate_json(body: bytes, limits: Limits, form: Form[_Request]) -> _Request:
+    check_limit(limits, "max_body_bytes", len(body))
+    # Long lists of numbers are read twice as fast in two steps, and ops more slowly. Faults are worded below.
+    if _has_few_objects(body):
+        with suppress(ValueError):
+            return form.adapter.validate_python(from_json(body))
+    text = decode_body(body, limits, "invalid_json")
     try:
         return form.adapter.validate_json(text)
     except ValidationError as failure:
@@ -62,6 +71,11 @@ def validate_python(request: object, form: Form[_Request]) -> _Request:
 
 def output_place(name: str) -> str:
     return _place(("outputs", name))
+
+
+def _has_few_objects(body: bytes) -> bool:
+    sample = body[::_SAMPLE_STRIDE]
+    return sample.count(b"{") < len(sample) // _LEAST_BYTES_AN_OBJECT
 
 
 def _first_error(failure: ValidationError) -> ErrorDetails:

@@ -62,10 +62,7 @@ def slots(value):
             yield from slots(value[key])
 
 
-@pytest.mark.parametrize("body", REQUESTS.values(), ids=REQUESTS)
-@quick
-@given(st.data())
-def test_a_request_with_one_part_changed(body, data):
+def with_one_part_changed(body, data):
     request = json.loads(body)
     places = list(slots(request))
     container, key = places[data.draw(st.integers(0, len(places) - 1))]
@@ -73,7 +70,28 @@ def test_a_request_with_one_part_changed(body, data):
         container[key] = data.draw(numbers | values)
     else:
         del container[key]
-    assert_refused_or_runnable(partial(read_job, quregs=QUREGS), json.dumps(request).encode())
+    return json.dumps(request).encode()
+
+
+@pytest.mark.parametrize("body", REQUESTS.values(), ids=REQUESTS)
+@quick
+@given(st.data())
+def test_a_request_with_one_part_changed(body, data):
+    assert_refused_or_runnable(partial(read_job, quregs=QUREGS), with_one_part_changed(body, data))
+
+
+@pytest.mark.parametrize("body", REQUESTS.values(), ids=REQUESTS)
+@quick
+@given(st.data())
+def test_a_long_body_with_few_objects_reads_like_a_short_one(body, data):
+    def outcome(body):
+        try:
+            return read_job(body, Limits(max_ops=10_000), QUREGS).to_bytes()
+        except (InvalidRequest, QuregsNeeded) as error:
+            return repr(vars(error))
+
+    changed = with_one_part_changed(body, data)
+    assert outcome(changed + b" " * 1_000_000) == outcome(changed)
 
 
 @quick

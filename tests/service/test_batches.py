@@ -160,7 +160,8 @@ def test_one_key_sees_nothing_of_anothers_batch(redis_url, scripted):
 
         api.headers["Authorization"] = "Bearer second"
         assert listed(api) == []
-        assert_problem(api.get(f"/v1/jobs/{ids[0]}"), 404, "job_not_found")
+        for rest in ("", "/results/p", "/results/p/stderr"):
+            assert_problem(api.get(f"/v1/jobs/{ids[0]}{rest}"), 404, "job_not_found")
         assert_problem(post(api, BELL_JOB, job_on(qureg)), 404, "qureg_not_found")
         assert set(ids).isdisjoint(ids_of(post(api, BELL_JOB, BELL_JOB, headers=KEYED)))
 

@@ -179,10 +179,11 @@ def test_a_job_on_a_qureg_shows_what_it_measured(run, service):
         ("OPENQASM 2.0;\nqreg q[1];\nfoo q;", [], 1, "line 3"),
         ("2\n0 h 0\n1 foo 1", [], 1, "line 3"),
         (BELL_JOB, ["--shots", 5], 2, "--shots needs"),
+        ({"jobs": [BELL_JOB]}, [], 2, "/v1/batches"),
         (long_job(timeout_s=0.01), [], 1, "timeout_s"),
         (BELL_JOB, ["--save-dir", EXAMPLES / "bell.json" / "arrays"], 1, "Cannot write"),
     ],
-    ids=["JSON", "QASM", "qsim", "usage", "failed job", "save"],
+    ids=["JSON", "QASM", "qsim", "usage", "batch", "failed job", "save"],
 )
 def test_errors_go_to_standard_error_with_an_exit_status(run, source, arguments, status, message):
     ended = run(source, *arguments)
