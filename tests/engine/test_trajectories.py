@@ -5,7 +5,7 @@ import pytest
 
 from ketserve.states import StateShape
 from ketserve_kernels import System, run_on_qureg, run_stateless
-from ketserve_kernels.runs import batch, rare_noise
+from ketserve_kernels.runs import batch, moments, rare_noise
 from ketserve_kernels.runs.stretches import Stretch
 from tests.engine.conftest import backend_named
 from tests.engine.engine import Engine, assert_drawn_from, gate, remembered, scramble
@@ -161,6 +161,25 @@ def test_runs_that_drew_the_same_errors_share_a_row(cpu, monkeypatch):
     ops = [gate("h", 0), gate("bit_flip", 0, 1, params=[0.01]), gate("depolarize", 2, params=[0.01])]
     estimate(cpu, 14, ops, Z, 100_000)
     assert 6 <= sum(rows) <= 2 * 2 * 4
+
+
+def test_damping_that_never_happens_takes_no_rows_between_measurements(cpu, monkeypatch):
+    rows, select = [], batch.Batch.select
+    monkeypatch.setattr(batch.Batch, "select", lambda *arguments: rows.append(len(arguments[1])) or select(*arguments))
+    check = [gate("cx", 0, 14), gate("amplitude_damp", 0, 14, params=[0.02]), gate("measure", 14), gate("reset", 14)]
+    found = cpu.run(15, check * 20, {"s": {"type": "samples", "shots": 1000}})["s"]
+    assert not found.words.any()
+    assert max(rows) == 1
+
+
+def test_an_estimate_is_the_same_in_pieces(cpu, monkeypatch):
+    rng = np.random.default_rng(9)
+    ops, observables = noisy_ops(rng, 4, 8, CHANNELS, 0.05), [random_observable(rng, 4) for _ in range(7)]
+    outputs = {"matrix": {"type": "density_matrix"}, "energies": {"type": "expectation", "observables": observables}}
+    whole = estimate(cpu, 4, ops, outputs, 50)
+    monkeypatch.setattr(moments, "NUMBERS_A_PIECE", 3)
+    for name, found in estimate(cpu, 4, ops, outputs, 50).items():
+        cpu.assert_close(np.array(found), np.array(whole[name]))
 
 
 def test_spare_memory_changes_no_shot(cpu, monkeypatch):

@@ -75,6 +75,7 @@ class Cores:
             finally:
                 for _ in starts:  # After a cancel, leaves the other threads nothing to start.
                     pass
-                wait(others)
+                if others:
+                    wait(others)
         for other in others:
             other.result()

@@ -2,61 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ketserve.operators import Observable, Precision
 from ketserve.output_types import DensityMatrix, Expectation, Output, Probabilities, TotalProbability, Variance
 from ketserve.states import StateShape
 from ketserve.values import Reals
+from ketserve_kernels.runs.moments import Moments
 from ketserve_kernels.runs.readings import Reader, variances_from
 from ketserve_kernels.runs.tree import Visit
 from ketserve_kernels.runs.values import Estimate
 
 ROUNDING: dict[Precision, float] = {"single": 1e-5, "double": 1e-12}
 """Runs whose values agree to this do not differ."""
-RUNS_TO_TRUST = 16
-
-
-class Moments:
-    """Sums of the first four powers of values, about a point near their mean."""
-
-    def __init__(self) -> None:
-        self._count = self.largest = 0.0
-        self._origin: NDArray[Any]
-        self._sums: Reals
-
-    def add(self, values: NDArray[Any], counts: Reals) -> None:
-        """Each value along the first axis was found in so many runs."""
-        if not self._count:
-            self._origin = np.asarray(np.tensordot(counts / counts.sum(), values, 1))
-            self._sums = np.zeros((4, self._origin.size * self._origin.itemsize // 8))
-        self._count, self.largest = self._count + counts.sum(), max(self.largest, np.abs(values).max(initial=0))
-        powers = deviations = np.ascontiguousarray(values - self._origin).reshape(len(values), -1).view(float)
-        for order, sums in enumerate(self._sums):
-            powers = powers * deviations if order else powers
-            sums += counts @ powers
-
-    def estimate(self, reach: Reals, rounding: float, least_size: float) -> Estimate:
-        """`reach` is how far apart two runs' values can be. Rounding is relative to the mean plus `least_size`."""
-        count, origin = self._count, self._origin
-        first, second, third, fourth = self._sums
-        shift = first / count
-        squares = np.maximum(second - first * shift, 0)
-        fourths = np.maximum(fourth - shift * (4 * third - shift * (6 * second - 3 * first * shift)), 0)
-        squares, fourths = (
-            sums.reshape(*origin.shape, origin.itemsize // 8).sum(axis=-1) for sums in (squares, fourths)
-        )
-        mean = origin + shift.view(origin.dtype).reshape(origin.shape)
-        # For k equal outliers among equal runs, this is about k.
-        differing = squares**2 / (
-            fourths + (count * rounding**2 * (np.abs(mean) + least_size) ** 2) ** 2 + np.finfo(float).tiny
-        )
-        # The fewer runs differ, the more the error allows for runs that are too rare to have been drawn.
-        padded = squares + reach**2 * np.exp(-differing / RUNS_TO_TRUST)
-        return Estimate(mean, np.sqrt(padded / (count * (count - 1))))
 
 
 class Estimates:

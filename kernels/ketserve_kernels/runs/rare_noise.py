@@ -17,6 +17,10 @@ MOST_ERRORS_A_SITE = 32
 """In one batch. Beyond that, a step of its own for the channel is faster."""
 MOST_ERRORS = 1 << 21
 """Expected in all the runs of one stretch, which bounds its memory."""
+MOST_STOPS_A_SITE = 0.5
+"""Where the state decides, an error stops its batch, and takes a row even if it then turns out to be none."""
+SMALL_SHARE_OF_A_BATCH = 1 / 32
+"""So few rows cost less than a step's overhead."""
 FEWEST_ROWS_TO_SHARE = 4
 PIECES, SHORTEST_PIECE = 16, 128
 """With fewer in a batch, stretches are cut into pieces, so that runs share their start through forks."""
@@ -25,7 +29,8 @@ PIECES, SHORTEST_PIECE = 16, 128
 class Sampling(NamedTuple):
     shots: int
     most_rows: int
-    keeps_norm: bool
+    lets_state_decide: bool
+    """Whether a stretch may have channels whose chances depend on the state."""
 
 
 class Sites:
@@ -73,11 +78,12 @@ class Sites:
 
     def frequent(self, sampling: Sampling) -> Integers:
         """The places of the channels that need a step of their own."""
-        in_a_batch = self.chances * min(sampling.shots, sampling.most_rows)
-        is_rare = (self.chances <= 0.5) & (in_a_batch <= MOST_ERRORS_A_SITE) & (self.widths <= MOST_PAULI_QUBITS)
-        # Where the state decides, each error stops its batch, and its runs share no row with others.
-        shares_little = (self.chances * sampling.shots <= MOST_ERRORS_A_SITE) | (self.chances.sum() >= 0.5)
-        is_rare &= ~self.needs_state | (sampling.keeps_norm & shares_little)
+        chances, (shots, most_rows, lets_state_decide) = self.chances, sampling
+        is_rare = (chances <= 0.5) & (self.widths <= MOST_PAULI_QUBITS) & (chances * shots <= MOST_ERRORS)
+        is_rare &= chances * min(shots, most_rows) <= MOST_ERRORS_A_SITE
+        batches = shots * -np.expm1(-chances.sum()) / most_rows  # Of the runs that have an error.
+        is_cheap = (chances * shots <= MOST_STOPS_A_SITE * max(batches, 1)) | (batches <= SMALL_SHARE_OF_A_BATCH)
+        is_rare &= ~self.needs_state | (lets_state_decide & is_cheap)
         return self.places[~is_rare]
 
     def cut(self, start: int, stop: int, sampling: Sampling) -> Iterator[tuple[int, int, bool]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple, assert_never
 
 import numpy as np
@@ -81,12 +81,12 @@ class RoutePlanner:
         self._is_density, self._most_rows = shape.kind == "density_matrix", most_rows(shape)
         self._readout_error = readout_error
         self._scratch, self._stop = program.num_clbits, stop
-        self._kraus_map, self._channel_steps = cache(_kraus_map), cache(self._new_channel_steps)
 
     def first_random(self) -> int | None:
         """The first instruction at which runs can differ."""
-        is_random = cache(self._is_random)
-        return next((place for place, one in enumerate(self._program.instructions) if is_random(one)), None)
+        instructions = self._program.instructions
+        first = next(filter(self._is_random, dict.fromkeys(instructions)), None)
+        return None if first is None else instructions.index(first)
 
     def route(self, ending: Record, read_clbits: int | None, runs: int | None) -> Route:
         """`read_clbits` is a mask of those that shots read, or None for a pass that only averages the state.
@@ -112,6 +112,19 @@ class RoutePlanner:
         matrices = max((len(step.channel.matrices) for step in steps if isinstance(step, KrausStep)), default=1)
         rows = max(MOST_KRAUS_CHANCES // matrices, 1)
         return Route(steps[::-1], live_clbits[::-1], self._scratch + 1, can_merge or self._is_density, rows)
+
+    @cached_property
+    def _kraus_map(self) -> Callable[[bytes, int], KrausMap]:
+        return cache(_kraus_map)
+
+    @cached_property
+    def _channel_steps(self) -> Callable[..., list[Step]]:
+        return cache(self._new_channel_steps)
+
+    @cached_property
+    def _lets_state_decide(self) -> bool:
+        """Measurements and resets bring runs to equal states, which needless rows would crowd out of one batch."""
+        return not self._checks_norm and not any(isinstance(one, Measure | Reset) for one in self._program.instructions)
 
     def _is_random(self, instruction: Instruction) -> bool:
         if self._is_density:
@@ -165,7 +178,7 @@ class RoutePlanner:
 
     def _with_channels(self, operators: Operators, when: Condition | None, runs: int | None) -> Iterator[Step]:
         """Each channel is a step, except those that are rare enough for a stretch."""
-        sampling = Sampling(runs or 0, self._most_rows, not self._checks_norm)
+        sampling = Sampling(runs or 0, self._most_rows, self._lets_state_decide)
         sites = Sites(operators, self._kraus_map) if runs and not when else None
         start, count = 0, len(operators.kinds)
         for index in (*(sites.frequent(sampling) if sites else find_channels(operators)).tolist(), count):

@@ -81,7 +81,8 @@ class Stretch(Step):
         rates = np.cumsum(-np.log1p(-self.noise.chances[first:end]))
         count = rng.poisson(num_runs * rates[-1])
         sites = rates[:-1].searchsorted(rng.random(count) * rates[-1], "right")
-        runs, sites = np.divmod(np.unique(rng.integers(num_runs, size=count) * len(rates) + sites), len(rates))
+        hits = np.sort(rng.integers(num_runs, size=count) * len(rates) + sites)  # `unique` hashes, far more slowly.
+        runs, sites = np.divmod(hits[np.diff(hits, prepend=-1) > 0], len(rates))
         return Errors(runs, first + sites, self.noise.draw(first + sites, rng.random(len(runs))))
 
     def _run(self, batch: Batch, parents: Integers, errors: Errors) -> None:

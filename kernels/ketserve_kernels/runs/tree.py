@@ -145,7 +145,7 @@ class Tree:
             histories, parents, outcomes = fork.parts[fork.taken]
             fork.realise(batch, parents, outcomes)
         histories = histories._replace(clbits=histories.clbits.copy())
-        rng = self._generator(fork.stream if fork else 0)
+        rng = None
         weight = self._weight(fork) if fork is (self._forks[-1] if self._forks else None) else 0
         merger = Merger(batch, route.can_merge, mixes=batch.shape.kind == "density_matrix" and not self._seed)
 
@@ -168,6 +168,7 @@ class Tree:
             elif isinstance(step, Edit) and (holds is None or holds.all()):
                 step.act(batch, np.arange(batch.num_rows))
             else:
+                rng = rng or self._generator(fork.stream if fork else 0)
                 choice = self._choose(step, histories, holds, rng)
                 if not len(choice.outcomes):
                     return False
