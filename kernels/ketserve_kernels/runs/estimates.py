@@ -26,17 +26,20 @@ class Estimates:
         self._moments: defaultdict[tuple[int, str], Moments] = defaultdict(Moments)
         self._units = {name: _unit(output) for name, output in outputs.items()}
         self._kept: defaultdict[tuple[int, str], list[tuple[Reals, Reals]]] = defaultdict(list)
+        """A variance's error is about the final mean, so its rows wait for that."""
 
     def add(self, visit: Visit) -> None:
         num_rows = visit.batch.num_rows
         counts = np.bincount(visit.histories.rows, visit.histories.amounts, num_rows).astype(float)
         for name in filter(self._outputs.__contains__, visit.record.outputs):
             output, key, start = self._outputs[name], (visit.position, name), 0
-            for values in self._reader.linear_parts(output, visit.batch.settled(), num_rows):
+            pieces = self._reader.linear_parts(output, visit.batch.settled(), num_rows)
+            if isinstance(output, Variance):
+                self._kept[key].append((np.concatenate([*pieces]), counts))
+                continue
+            for values in pieces:
                 own_counts, start = counts[start : start + len(values)], start + len(values)
-                if isinstance(output, Variance):
-                    self._kept[key].append((values, own_counts))
-                elif own_counts.any():
+                if own_counts.any():
                     self._moments[key].add(values / self._units[name], own_counts)
 
     def values(self) -> Iterator[tuple[str, Estimate]]:

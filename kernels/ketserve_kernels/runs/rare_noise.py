@@ -12,7 +12,8 @@ from ketserve_kernels.operator_lists import entries_of, find_channels, measure_b
 from ketserve_kernels.runs.kraus_maps import KrausMap
 
 DRAW_BITS = 53
-MOST_PAULI_QUBITS = 16
+MOST_DRAWN_QUBITS = 16
+"""One uniform number picks a channel's whole Pauli string."""
 MOST_ERRORS_A_SITE = 32
 """In one batch. Beyond that, a step of its own for the channel is faster."""
 MOST_ERRORS = 1 << 21
@@ -79,7 +80,7 @@ class Sites:
     def frequent(self, sampling: Sampling) -> Integers:
         """The places of the channels that need a step of their own."""
         chances, (shots, most_rows, lets_state_decide) = self.chances, sampling
-        is_rare = (chances <= 0.5) & (self.widths <= MOST_PAULI_QUBITS) & (chances * shots <= MOST_ERRORS)
+        is_rare = (chances <= 0.5) & (self.widths <= MOST_DRAWN_QUBITS) & (chances * shots <= MOST_ERRORS)
         is_rare &= chances * min(shots, most_rows) <= MOST_ERRORS_A_SITE
         batches = shots * -np.expm1(-chances.sum()) / most_rows  # Of the runs that have an error.
         is_cheap = (chances * shots <= MOST_STOPS_A_SITE * max(batches, 1)) | (batches <= SMALL_SHARE_OF_A_BATCH)
