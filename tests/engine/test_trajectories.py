@@ -118,6 +118,19 @@ def test_an_error_too_rare_to_be_drawn_is_covered(cpu):
         assert abs(mean - 0.998 * np.cos(0.3)) < 3 * stderr < 0.1
 
 
+def test_a_rare_error_is_covered_among_many_slight_ones(cpu):
+    tilt = gate("ry", 0, params=[0.03])
+    ops = [tilt, gate("dephase", 0, params=[0.3]), tilt, gate("bit_flip", 0, params=[1e-3])]
+    z = 0.998 * (0.3 + 0.7 * np.cos(0.06))
+    outputs = Z | {"variance": Z["z"] | {"type": "variance"}, "chances": {"type": "probabilities"}}
+    for seed in range(30):
+        found = estimate(cpu, 1, ops, outputs, 1000, seed=seed)
+        for name, value in {"z": z, "variance": 1 - z * z, "chances": np.array([1 + z, 1 - z]) / 2}.items():
+            mean, stderr = found[name]
+            assert (np.abs(mean - value) < 3 * stderr).all()
+            assert stderr.max() < 0.02
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("size", [0, 1e-200, 1e-160, 1e-20])
 def test_a_kraus_matrix_too_small_to_matter(cpu, size):

@@ -52,9 +52,10 @@ class Estimates:
             unit, reach, moments = self._units[name], _reach(output), self._moments.pop(key)
             if isinstance(output, Probabilities | DensityMatrix) and output.indices is None:
                 reach = np.array(moments.largest)  # With many outcomes, 1 would dwarf them all.
+            step = _step(output) if isinstance(output, Expectation) else np.minimum(reach, moments.largest)
             # A small expectation is a difference of large sums, and a small probability is not.
             least_size = 1 if isinstance(output, Expectation) else rounding
-            mean, stderr = moments.estimate(reach / unit, rounding, least_size)
+            mean, stderr = moments.estimate(reach / unit, step / unit, rounding, least_size)
             yield name, Estimate(mean * unit, stderr * unit)
 
     def _variance(self, output: Variance, moments: Reals, counts: Reals) -> Estimate:
@@ -62,7 +63,8 @@ class Estimates:
         mean, spread, unit = np.tensordot(counts / counts.sum(), moments, 1), Moments(), _unit(output) ** 2
         totals, firsts, seconds = moments.swapaxes(0, 1)
         spread.add((seconds - mean[1] * (2 * firsts - mean[1] * totals)) / unit, counts)
-        stderr = unit * spread.estimate(_reach(output) ** 2 / unit, ROUNDING[self._shape.precision], 1).stderr
+        reach, step = _reach(output) ** 2 / unit, _step(output) ** 2 / unit
+        stderr = unit * spread.estimate(reach, step, ROUNDING[self._shape.precision], 1).stderr
         # The square of an estimated mean is too large by that mean's own variance.
         bias = counts @ (firsts - mean[1]) ** 2 / (counts.sum() * (counts.sum() - 1))
         value = variances_from(mean, self._shape) + bias
@@ -71,7 +73,7 @@ class Estimates:
 
 def _reach(output: Output) -> Reals:
     if isinstance(output, Expectation | Variance):
-        return np.array([*map(_span, output.observables)]).reshape(-1 if output.is_list else ())
+        return np.array([_spans(one).sum() for one in output.observables]).reshape(-1 if output.is_list else ())
     return np.array(0.0 if isinstance(output, TotalProbability) else 1.0)
 
 
@@ -81,8 +83,13 @@ def _unit(output: Output) -> Reals:
     return np.where(reach, reach, 1.0)
 
 
-def _span(observable: Observable) -> float:
-    strings = np.abs(observable.coefficients[observable.x_masks | observable.z_masks != 0]).sum()
-    return float(
-        2 * strings + sum(np.hypot(np.ptp(table.real), np.ptp(table.imag)) for _, table in observable.diagonals)
+def _step(output: Expectation | Variance) -> Reals:
+    return np.array([_spans(one).max(initial=0) for one in output.observables]).reshape(-1 if output.is_list else ())
+
+
+def _spans(observable: Observable) -> Reals:
+    """How far apart the values of each term can be."""
+    strings = np.abs(observable.coefficients[observable.x_masks | observable.z_masks != 0])
+    return np.append(
+        2 * strings, [np.hypot(np.ptp(table.real), np.ptp(table.imag)) for _, table in observable.diagonals]
     )

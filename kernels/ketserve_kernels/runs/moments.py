@@ -35,11 +35,14 @@ class Moments:
                 powers = powers * deviations if order else powers
                 sums += (counts @ powers).reshape(sums.shape)
 
-    def estimate(self, reach: Reals, rounding: float, least_size: float) -> Estimate:
-        """`reach` is how far apart two runs' values can be. Rounding is relative to the mean plus `least_size`."""
+    def estimate(self, reach: Reals, step: Reals, rounding: float, least_size: float) -> Estimate:
+        """`reach` is how far apart two runs' values can be, and `step` how far one error may well move a value.
+
+        Rounding is relative to the mean plus `least_size`.
+        """
         count, shape = self._count, self._origin.shape
         mean, stderr = self._origin.flatten(), np.empty(self._origin.size)
-        reach = np.broadcast_to(reach.ravel(), len(mean))
+        reach, step = (np.broadcast_to(one.ravel(), len(mean)) for one in (reach, step))
         for piece in _pieces(len(mean), 1):
             first, second, third, fourth = self._sums[:, piece]
             shift = first / count
@@ -50,7 +53,9 @@ class Moments:
             # For k equal outliers among equal runs, this is about k.
             differing = squares**2 / (fourths + rounded**2 + np.finfo(float).tiny)
             # The fewer runs differ, the more the error allows for runs that are too rare to have been drawn.
-            padded = squares + reach[piece] ** 2 * np.exp(-differing / RUNS_TO_TRUST)
+            missed = reach[piece] ** 2 * np.exp(-differing / RUNS_TO_TRUST)
+            # Many runs that differ slightly say nothing about a rare one that differs more.
+            padded = squares + np.maximum(missed, step[piece] ** 2)
             stderr[piece] = np.sqrt(padded / (count * (count - 1)))
         return Estimate(mean.reshape(shape), stderr.reshape(shape))
 
