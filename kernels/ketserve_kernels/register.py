@@ -122,7 +122,7 @@ class Register:
     def sample_rows(self, num_qubits: int, rows: Integers, rng: np.random.Generator) -> Integers:
         """A basis state of the lowest qubits from each of `rows`, which the other qubits number."""
         bits = self.materialise()
-        return chances.sample_rows(self.state, self.layout.size_bits, bits, num_qubits, rows, rng.random(len(rows)))
+        return chances.sample_rows(self.state, self.layout.size_bits, bits, num_qubits, rows, rng)
 
     def expectation(self, observable: Observable) -> complex:
         return complex(self.expectations([observable])[0, 0])

@@ -64,11 +64,28 @@ def broadcast(target: Register, source: Register, width: int) -> None:
 
 def copy_above(register: Register) -> None:
     """Wakes the next wire, with a copy of the state where it is 1."""
-    size_bits, zero = register.layout.size_bits, np.zeros(1, np.int64)
-    columns = 1 << np.arange(size_bits)
-    mixture = Mixture(0j, zero + (1 << size_bits), *Terms.one_each(zero))
-    register.state.mix(register.state, pair_up(columns, columns, size_bits, 1), mixture)
+    size_bits = register.layout.size_bits
+    _copy_within(register, np.arange(size_bits), 0, 1 << size_bits)
     register.layout.size_bits += 1
+
+
+def drop_qubit(register: Register, qubit: int) -> None:
+    """Keeps the half where it is 0, and puts it to sleep. The top address bit stays on top."""
+    layout = register.layout
+    place, top = int(layout.address_bits()[qubit]), layout.size_bits - 1
+    if place != top - 1:
+        _copy_within(register, np.delete(np.arange(top + 1), [place, top - 1]), 1 << top - 1, 1 << place)
+    _copy_within(register, np.arange(top - 1), 1 << top, 1 << top - 1)
+    destinations = np.arange(len(layout.positions))
+    destinations[top - 1], destinations[top] = place, top - 1
+    destinations[place] = top
+    layout.positions, layout.size_bits = destinations[layout.positions], top
+
+
+def _copy_within(register: Register, bits: Integers, source: int, target: int) -> None:
+    """Copies the amplitudes at every value of some address bits from one offset to another."""
+    mixture = Mixture(0j, np.array([target]), *Terms.one_each(np.array([source])))
+    register.state.mix(register.state, pair_up(1 << bits, 1 << bits, len(bits), 1), mixture)
 
 
 def fill_rows(target: Register, source: Register, width: int, terms: Terms) -> None:

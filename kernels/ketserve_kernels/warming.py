@@ -2,11 +2,15 @@
 
 from typing import Any
 
+import numpy as np
+
 from ketserve.jobs import check_job
 from ketserve.operators import Method
 from ketserve.states import StateShape
-from ketserve_kernels.backend import AMPLITUDE_TYPES, Backend
+from ketserve_kernels.backend import AMPLITUDE_TYPES, CHUNK_BITS, Backend
+from ketserve_kernels.register import LEAST_READ_BITS, Register
 from ketserve_kernels.runs.jobs import run_stateless
+from ketserve_kernels.sweeps.light_cones import split_way_back
 from ketserve_kernels.system import System
 
 OPS = [
@@ -41,5 +45,9 @@ def warm_up(backend: Backend) -> None:
                     request: dict[str, Any] = {"circuit": {"num_qubits": 3, "ops": ops}, "outputs": OUTPUTS}
                     job = check_job(request | {"method": method, "precision": precision}, quregs={"other": other.shape})
                     run_stateless(backend, job, 0, lambda *_: None, quregs={"other": other})
+        # Only larger states would reach these two.
+        with Register(backend, LEAST_READ_BITS, precision) as register:
+            register.sample_rows(CHUNK_BITS, np.zeros(1, np.int64), np.random.default_rng(0))
+        split_way_back(check_job(SWEEP).operators(), 1, 1)
         job = check_job(SWEEP | {"precision": precision})
         run_stateless(backend, job, 0, lambda *_: None)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ketserve_kernels.cuda import sums
-from ketserve_kernels.sweeps import rows, sweep
+from ketserve_kernels.sweeps import adjoint, light_cones, rows, sweep
 from tests import formulas
 from tests.engine.engine import gate, remembered, scramble
 from tests.formulas import PARAMETRISED_OPS, points_of, with_formulas
@@ -59,12 +59,31 @@ def test_turns_of_one_pair_that_merge_or_cancel(engine, params):
 
 def test_one_large_state_at_a_time(engine, monkeypatch):
     monkeypatch.setattr(sweep, "_is_small", lambda *_: False)
+    monkeypatch.setattr(sweep, "_most_dropped", lambda *_: 0)
     monkeypatch.setattr(sums, "MOST_PART_BITS", 8)
     rng = np.random.default_rng(0)
     ops = with_formulas(rng, random_ops(rng, 15, 70, ["rx", "ry", "rzz", "cx", "h", "swap", "cp"]), ["a"])
     terms, points = random_observable(rng, 15), {"a": [0.4, np.pi]}
     expected = [reference_gradient(15, ops, values, terms) for values in points_of(points)]
     assert_close(engine, gradient_of(engine, 15, ops, terms, sweep=points), expected)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_qubits_are_dropped_on_the_way_back(engine, seed, monkeypatch):
+    monkeypatch.setattr(sweep, "_is_small", lambda *_: False)
+    monkeypatch.setattr(sweep, "_most_dropped", lambda *_: 3)
+    monkeypatch.setattr(light_cones, "DROP_COST", 0)
+    dropped, drop = [], adjoint.drop_qubit
+    monkeypatch.setattr(adjoint, "drop_qubit", lambda *arguments: dropped.append(drop(*arguments)))
+    rng, names = (
+        np.random.default_rng(seed),
+        ["h", "ry", "u", "rzz", "cz", "crx", "swap", "rxx", "fsim", "diagonal", "ccx"],
+    )
+    ops = [gate("ry", qubit, params=["a"]) for qubit in range(seed, 16)] + random_ops(rng, 16, 24, names, max_width=3)
+    ops, terms = with_formulas(rng, ops, ["a"]), [*random_observable(rng, 16), *({"pauli": f"X{q}"} for q in range(16))]
+    expected = reference_gradient(16, ops, {"a": 0.8}, terms)
+    assert_close(engine, gradient_of(engine, 16, ops, terms, parameters={"a": 0.8}), expected)
+    assert len(dropped) == 3
 
 
 def test_a_sweep_with_records_observables_and_other_outputs(engine, monkeypatch):

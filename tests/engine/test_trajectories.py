@@ -48,6 +48,11 @@ def noisy_ops(rng, num_qubits, count, names, chance):
     return ops
 
 
+def limit_batches(monkeypatch, bits):
+    monkeypatch.setattr(batch, "BATCH_BITS", bits)
+    monkeypatch.setattr(batch, "MOST_STRETCHED_ROW_BITS", 0)
+
+
 def estimate(engine, num_qubits, ops, outputs, runs, **fields):
     return engine.run(num_qubits, ops, outputs, method="statevector", trajectories=runs, **fields)
 
@@ -67,7 +72,7 @@ def test_a_stretch_gives_each_channel_its_average(cpu, name, monkeypatch):
 
 @pytest.mark.parametrize("row_bits", [0, 2, 5])
 def test_shots_and_estimates_in_batches_of_any_size(engine, row_bits, monkeypatch):
-    monkeypatch.setattr(batch, "BATCH_BITS", 4 + row_bits)
+    limit_batches(monkeypatch, 4 + row_bits)
     monkeypatch.setattr(rare_noise, "SHORTEST_PIECE", 10)
     rng = np.random.default_rng(row_bits)
     ops, terms = noisy_ops(rng, 4, 16, CHANNELS, 0.02), random_observable(rng, 4)
@@ -196,7 +201,7 @@ def test_an_estimate_is_the_same_in_pieces(cpu, monkeypatch):
 
 
 def test_spare_memory_changes_no_shot(cpu, monkeypatch):
-    monkeypatch.setattr(batch, "BATCH_BITS", 5)
+    limit_batches(monkeypatch, 5)
     monkeypatch.setattr(rare_noise, "SHORTEST_PIECE", 10)
     ops, outputs = noisy_ops(np.random.default_rng(6), 4, 20, CHANNELS, 0.02), {"s": {"type": "samples", "shots": 100}}
     first, second = (cpu.run(4, ops, outputs, spare_bytes=spare, method="statevector")["s"] for spare in (0, 1 << 30))
@@ -216,7 +221,7 @@ def test_a_quregs_journal_holds_the_errors_that_it_drew(engine):
 
 @pytest.mark.parametrize("noise", [[], [gate("bit_flip", 0, params=[0.1])]])
 def test_progress_rises_through_a_job(cpu, noise, monkeypatch):
-    monkeypatch.setattr(batch, "BATCH_BITS", 15)
+    limit_batches(monkeypatch, 15)
     ops = (scramble(np.random.default_rng(8), 15) + noise) * 40
     job, shares = cpu.check(15, ops, {"s": {"type": "counts", "shots": 30}}), []
     run_stateless(cpu.backend, job, 0, lambda *_: None, progress=shares.append)

@@ -64,7 +64,7 @@ class CudaBackend:
 
     def row_limits(self, precision: Precision, widest: int) -> RowLimits:
         most_size = (SWEEP_BYTES // AMPLITUDE_TYPES[precision].itemsize).bit_length() - 1
-        return RowLimits(self._kernels[precision].shape.tile_bits, most_size - 1, most_size)
+        return RowLimits(self._kernels[precision].shape.tile_bits, most_size - 2, most_size)
 
     def borrow(self, num_qubits: int, precision: Precision, stop: Stop, is_alone: bool) -> "CudaState":
         buffer = self.buffers.borrow(state_bytes(num_qubits, precision), is_alone)

@@ -77,7 +77,7 @@ def _expand(gate: Complexes, kind: int, entries: Complexes, targets: Integers, s
 
 
 @jit_helper
-def _is_diagonal(matrix: Complexes, size: int) -> bool:
+def is_diagonal_matrix(matrix: Complexes, size: int) -> bool:
     largest, index = 1e-300, 0  # A raw matrix may have any scale.
     for row in range(size):
         largest = max(largest, abs(matrix[row * (size + 1)]))
@@ -98,7 +98,7 @@ def _write_phases(
 ) -> bool:
     """Writes a narrow diagonal as a phase for each subset of its targets, since phases merge and tables do not."""
     size = 1 << len(targets)
-    if len(targets) > MOST_PHASE_TARGETS or (kind == MATRIX and not _is_diagonal(entries, size)):
+    if len(targets) > MOST_PHASE_TARGETS or (kind == MATRIX and not is_diagonal_matrix(entries, size)):
         return False
     factors = np.empty(size, np.complex128)
     for row in range(size):
@@ -133,7 +133,7 @@ def _write_controlled_pair(
 def _write_table(step: Record, tape: Record, kind: int, entries: Complexes, targets: Integers, table: Complexes) -> int:
     """Completes a LOOKUP step, or makes it WIDE, and returns how much of `table` it fills."""
     size = 2 if kind == PARITY else 1 << len(targets)
-    dense = kind == MATRIX and not _is_diagonal(entries, size)
+    dense = kind == MATRIX and not is_diagonal_matrix(entries, size)
     step.kind, step.is_parity = WIDE if dense else LOOKUP, kind == PARITY
     for target in targets:
         add_target(step, tape.wires[target], dense)

@@ -13,6 +13,8 @@ PIECE_BITS = 22
 TASK_BITS = 12
 """Enough tasks to fill a large GPU."""
 CHUNKS_A_PIECE = 512
+UNIFORM_BITS = 48
+"""A draw shares a word with its row, so that one fast sort orders both."""
 
 
 def marginal(state: State, size_bits: int, bits: list[int], largest_only: bool = False) -> Reals:
@@ -42,52 +44,69 @@ def sample(state: State, size_bits: int, bits: Integers, shots: int, rng: np.ran
 
     First a chunk of values for each shot, then an amplitude in it. No chunk is read more than twice.
     """
-    chances, addresses = marginal(state, size_bits, bits[CHUNK_BITS:].tolist()), address_map(1 << bits)
     uniform = rng.random(shots)
     uniform.sort()
-    values = np.empty(shots, np.int64)
-    for start in range(0, shots, 1 << PIECE_BITS):
-        piece = slice(start, start + (1 << PIECE_BITS))
-        values[piece] = state.pick(addresses, Draws(*_assign_to_chunks(chances, uniform[piece])))
+    values = _pick_sorted(state, size_bits, bits, len(bits), np.zeros(shots, np.int64), uniform)
     rng.shuffle(values)
     return values
 
 
+def _pick_sorted(state: State, size_bits: int, bits: Integers, width: int, rows: Integers, uniform: Reals) -> Integers:
+    chances = marginal(state, size_bits, bits[CHUNK_BITS:].tolist()).reshape(-1, 1 << width - CHUNK_BITS)
+    values, addresses = np.empty(len(rows), np.int64), address_map(1 << bits)
+    for start in range(0, len(rows), 1 << PIECE_BITS):
+        piece = slice(start, start + (1 << PIECE_BITS))
+        values[piece] = state.pick(addresses, Draws(*_assign_to_chunks(chances, rows[piece], uniform[piece])))
+    return values
+
+
 @jit
-def _assign_to_chunks(chances: Reals, uniform: Reals) -> tuple[Integers, Integers, Reals]:
-    total, last = 0.0, 0
-    for chunk in range(len(chances)):
-        total += chances[chunk]
-        if chances[chunk] > 0:
-            last = chunk
+def _assign_to_chunks(chances: Reals, rows: Integers, uniform: Reals) -> tuple[Integers, Integers, Reals]:
+    """`chances` has a row for each row of the state. Draws are sorted by their row, and then by `uniform`."""
     chunks, starts = np.empty(len(uniform), np.int64), np.empty(len(uniform) + 1, np.int64)
-    fractions = np.empty(len(uniform))
-    chunk, count, before = 0, 0, 0.0
+    fractions, width = np.empty(len(uniform)), chances.shape[1]
+    row, chunk, last, count, total, before = -1, 0, 0, 0, 0.0, 0.0
     for shot in range(len(uniform)):
+        if rows[shot] != row:
+            row, chunk, last, total, before = rows[shot], 0, 0, 0.0, 0.0
+            for one in range(width):
+                total += chances[row, one]
+                last = one if chances[row, one] > 0 else last
         target = uniform[shot] * total
-        while chunk < last and before + chances[chunk] <= target:
-            before += chances[chunk]
+        while chunk < last and before + chances[row, chunk] <= target:
+            before += chances[row, chunk]
             chunk += 1
-        if count == 0 or chunks[count - 1] != chunk:
-            chunks[count], starts[count] = chunk, shot
+        if count == 0 or chunks[count - 1] != row * width + chunk:
+            chunks[count], starts[count] = row * width + chunk, shot
             count += 1
-        fractions[shot] = (target - before) / chances[chunk]
+        fractions[shot] = (target - before) / chances[row, chunk]
     starts[count] = len(uniform)
     return chunks[:count], starts[: count + 1], fractions
 
 
-def sample_rows(state: State, size_bits: int, bits: Integers, width: int, rows: Integers, uniform: Reals) -> Integers:
+def sample_rows(
+    state: State, size_bits: int, bits: Integers, width: int, rows: Integers, rng: np.random.Generator
+) -> Integers:
     """As `sample`, with one draw from each of `rows`. The first `width` of `bits`, at least a chunk's, are a row."""
-    chances = marginal(state, size_bits, bits[CHUNK_BITS:].tolist()).reshape(-1, 1 << width - CHUNK_BITS)
-    sums = chances.cumsum(axis=1)
-    chunks = invert_sums(sums, rows, uniform)
-    fractions = np.maximum(1 - (sums[rows, chunks] - uniform * sums[rows, -1]) / chances[rows, chunks], 0)
-    chunks += rows << width - CHUNK_BITS
-    order, values = np.lexsort((fractions, chunks)), np.empty(len(rows), np.int64)
-    for piece in np.split(order, range(1 << PIECE_BITS, len(order), 1 << PIECE_BITS)):
-        starts = np.flatnonzero(np.diff(chunks[piece], prepend=-1, append=-1))
-        values[piece] = state.pick(address_map(1 << bits), Draws(chunks[piece[starts[:-1]]], starts, fractions[piece]))
-    return values & (1 << width) - 1
+    keys = rows << UNIFORM_BITS | rng.integers(1 << UNIFORM_BITS, size=len(rows))
+    keys.sort()
+    uniform = (keys & (1 << UNIFORM_BITS) - 1) / (1 << UNIFORM_BITS)
+    values = _pick_sorted(state, size_bits, bits, width, keys >> UNIFORM_BITS, uniform)
+    return _deal(values & (1 << width) - 1, np.bincount(rows).cumsum(), rows, rng.random(len(rows)))
+
+
+@jit
+def _deal(values: Integers, ends: Integers, rows: Integers, uniform: Reals) -> Integers:
+    """Gives each of `rows` a random one of its row's values that are left. Those of each row end at `ends`."""
+    dealt, firsts = np.empty(len(rows), np.int64), np.zeros(len(ends), np.int64)
+    for row in range(1, len(ends)):
+        firsts[row] = ends[row - 1]
+    for shot in range(len(rows)):
+        first = firsts[rows[shot]]
+        place = first + int(uniform[shot] * (ends[rows[shot]] - first))
+        dealt[shot], values[place] = values[place], values[first]
+        firsts[rows[shot]] += 1
+    return dealt
 
 
 @jit

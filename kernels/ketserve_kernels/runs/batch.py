@@ -35,6 +35,12 @@ def most_rows(shape: StateShape) -> int:
     return 1 << max(BATCH_BITS - shape.index_bits, 0)
 
 
+def most_rows_alone(backend: Backend, shape: StateShape) -> int:
+    """For a route that never holds two batches at once, and so can give one as much room as a sweep's."""
+    row_bits = backend.row_limits(shape.precision, 0).most_size - shape.index_bits
+    return max(most_rows(shape), 1 << min(row_bits, MOST_STRETCHED_ROW_BITS) if row_bits > 1 else 1)
+
+
 class Room(NamedTuple):
     most_rows: int
     spare_bytes: int
@@ -43,14 +49,6 @@ class Room(NamedTuple):
     @classmethod
     def fixed(cls, shape: StateShape, spare_bytes: int) -> "Room":
         return cls(most_rows(shape), spare_bytes)
-
-    @classmethod
-    def single_batch(cls, backend: Backend, shape: StateShape, spare_bytes: int) -> "Room":
-        """For a route that never holds two batches at once, and so can give one as much room as a sweep's."""
-        row_bits = backend.row_limits(shape.precision, 0).most_size - shape.index_bits
-        return cls(
-            max(most_rows(shape), 1 << min(row_bits, MOST_STRETCHED_ROW_BITS) if row_bits > 1 else 1), spare_bytes
-        )
 
     @classmethod
     def widest(cls, shape: StateShape, spare_bytes: int) -> "Room":

@@ -15,7 +15,7 @@ from ketserve.states import Change, CopiedState
 from ketserve_kernels.backend import Backend, Stop
 from ketserve_kernels.progress import Advance, part_of
 from ketserve_kernels.runs.averages import Averages
-from ketserve_kernels.runs.batch import Batch, Room, closed_on_error
+from ketserve_kernels.runs.batch import Batch, Room, closed_on_error, most_rows_alone
 from ketserve_kernels.runs.estimates import Estimates
 from ketserve_kernels.runs.histories import Histories, count_words
 from ketserve_kernels.runs.readings import Reader
@@ -51,7 +51,7 @@ def run_stateless(
     if program := program_with_dials(backend, job):
         return Sweep(job, program, seed, quregs, stop).run(backend, report, progress)
     for point in range(job.points.count):
-        run = _PointRun(job, point, seed, report, quregs, stop)
+        run = _PointRun(backend, job, point, seed, report, quregs, stop)
         _run_alone(run, backend, spare_bytes, part_of(progress, point, point + 1, job.points.count))
 
 
@@ -72,7 +72,7 @@ def _run_alone(run: "_PointRun", backend: Backend, spare_bytes: int, advance: Ad
         place, total, at_once = next(passes), runs or 1, MOST_SHOT_WORDS // count_words(route.num_clbits)
         own_advance = part_of(advance, place, place + 1, bool(run.state_outputs) + len(run.collectors))
         if route.divides_once:
-            room = Room.single_batch(backend, job.shape, spare_bytes)
+            room = Room(most_rows_alone(backend, job.shape), spare_bytes)
         for number, done in enumerate(range(0, total, at_once)):
             size = min(at_once, total - done)
             first = Histories.first(size if runs else 1.0, route.num_clbits)
@@ -125,7 +125,7 @@ def run_on_qureg(
             before_write()
         changes.append(change)
 
-    run = _PointRun(job, 0, seed, report, {**quregs, str(job.qureg): system}, system.stop)
+    run = _PointRun(system.backend, job, 0, seed, report, {**quregs, str(job.qureg): system}, system.stop)
     if job.initial_state:
         on_change(None if isinstance(job.initial_state, CopiedState) else job.initial_state)
         system.prepare(job.initial_state, quregs)
@@ -139,13 +139,21 @@ def run_on_qureg(
 
 class _PointRun:
     def __init__(
-        self, job: CheckedJob, point: int, seed: int, report: Report, quregs: Mapping[str, System], stop: Stop
+        self,
+        backend: Backend,
+        job: CheckedJob,
+        point: int,
+        seed: int,
+        report: Report,
+        quregs: Mapping[str, System],
+        stop: Stop,
     ) -> None:
         self.job, self.seed, self.quregs, self.stop, self._report = job, point_seed(seed, point), quregs, stop, report
         self.program = job.program(point)
         self.ending = Record(tuple(name for name in job.outputs if name not in job.recorded), self.program.measured)
         checks_norm = not keeps_norm(job, self.program)
-        self.planner = RoutePlanner(self.program, job.shape, checks_norm, job.readout_error, quregs, stop)
+        rows_alone = most_rows_alone(backend, job.shape)
+        self.planner = RoutePlanner(self.program, job.shape, rows_alone, checks_norm, job.readout_error, quregs, stop)
         self.collectors = collectors_for(job, job.outputs, checks_norm, self.seed, quregs)
         self.state_outputs = {name: output for name, output in job.outputs.items() if not isinstance(output, Shots)}
         self.averages = Averages(self.state_outputs, Reader(quregs), job.shape)

@@ -30,6 +30,8 @@ PIECES, SHORTEST_PIECE = 16, 128
 class Sampling(NamedTuple):
     shots: int
     most_rows: int
+    most_rows_alone: int
+    """In a batch that needs no other beside it."""
     lets_state_decide: bool
     """Whether a stretch may have channels whose chances depend on the state."""
 
@@ -79,7 +81,7 @@ class Sites:
 
     def frequent(self, sampling: Sampling) -> Integers:
         """The places of the channels that need a step of their own."""
-        chances, (shots, most_rows, lets_state_decide) = self.chances, sampling
+        chances, (shots, most_rows, _, lets_state_decide) = self.chances, sampling
         is_rare = (chances <= 0.5) & (self.widths <= MOST_DRAWN_QUBITS) & (chances * shots <= MOST_ERRORS)
         is_rare &= chances * min(shots, most_rows) <= MOST_ERRORS_A_SITE
         batches = shots * -np.expm1(-chances.sum()) / most_rows  # Of the runs that have an error.
@@ -90,7 +92,7 @@ class Sites:
     def cut(self, start: int, stop: int, sampling: Sampling) -> Iterator[tuple[int, int, bool]]:
         """Pieces of operators with only rare channels, and whether each has any."""
         longest = stop - start
-        if sampling.shots > 1 and sampling.most_rows < FEWEST_ROWS_TO_SHARE:
+        if sampling.shots > 1 and sampling.most_rows_alone < FEWEST_ROWS_TO_SHARE:
             longest = max(-(-longest // PIECES), SHORTEST_PIECE)
         while start < stop:
             end = measure_batch(self.operators, start, min(start + longest, stop))[0]

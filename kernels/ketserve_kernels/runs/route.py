@@ -72,6 +72,7 @@ class RoutePlanner:
         self,
         program: Program,
         shape: StateShape,
+        most_rows_alone: int,
         checks_norm: bool,
         readout_error: Reals | None,
         quregs: Mapping[str, System],
@@ -79,7 +80,7 @@ class RoutePlanner:
     ) -> None:
         self._program, self._checks_norm, self._quregs = program, checks_norm, quregs
         self._is_density, self._most_rows = shape.kind == "density_matrix", most_rows(shape)
-        self._readout_error = readout_error
+        self._most_rows_alone, self._readout_error = most_rows_alone, readout_error
         self._scratch, self._stop = program.num_clbits, stop
 
     def first_random(self) -> int | None:
@@ -178,7 +179,7 @@ class RoutePlanner:
 
     def _with_channels(self, operators: Operators, when: Condition | None, runs: int | None) -> Iterator[Step]:
         """Each channel is a step, except those that are rare enough for a stretch."""
-        sampling = Sampling(runs or 0, self._most_rows, self._lets_state_decide)
+        sampling = Sampling(runs or 0, self._most_rows, self._most_rows_alone, self._lets_state_decide)
         sites = Sites(operators, self._kraus_map) if runs and not when else None
         start, count = 0, len(operators.kinds)
         for index in (*(sites.frequent(sampling) if sites else find_channels(operators)).tolist(), count):

@@ -6,24 +6,27 @@ so the way back is an ordinary plan whose dials also sum their generators.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from ketserve.operator_arrays import take
+from ketserve.operator_arrays import join, take
 from ketserve.operators import DiagonalTerm, Kind, Observable
 from ketserve.paulis import decompose_diagonal
 from ketserve.program import Apply
 from ketserve.values import Reals
 from ketserve_kernels.operator_lists import find_dials, inverted, one_operator
-from ketserve_kernels.progress import Advance
+from ketserve_kernels.progress import Advance, part_of
 from ketserve_kernels.readouts.paulis import mix_with_image
-from ketserve_kernels.register_pairs import copy_above
+from ketserve_kernels.register_pairs import copy_above, drop_qubit
+from ketserve_kernels.sweeps.light_cones import Piece, split_way_back
 from ketserve_kernels.sweeps.plans import Plans
 from ketserve_kernels.sweeps.rows import Leg, Rows
 
 MOST_DECOMPOSED_QUBITS = 6
+MOST_REORDERED = 1 << 16
+"""In a longer circuit, hardly a gate lies outside any qubit's light cone."""
 
 
 class Part(NamedTuple):
@@ -56,7 +59,9 @@ def split_observable(observable: Observable) -> Iterator[Part]:
 
 
 class Adjoint:
-    def __init__(self, rows: Rows, legs: Sequence[Leg]) -> None:
+    def __init__(self, rows: Rows, legs: Sequence[Leg], most_dropped: int) -> None:
+        """Qubits can be dropped only from a single row that starts in |0...0>."""
+        self._most_dropped, self._way_back = most_dropped, lru_cache(1)(self._new_way_back)
         self._rows, self._legs, self._register = rows, legs, rows.system.register
         self._plans = Plans(rows.system, rows.system.row_bits + 1)
 
@@ -74,9 +79,13 @@ class Adjoint:
         mix_with_image(register.state, address_bits, size_bits, row_bits, part.strings, is_started=bool(part.table))
         register.layout.size_bits = size_bits + 1
 
-        (inverses, counts), values = self._undoing, np.tile(self._rows.values, (2, 1))
+        values, way_back = np.tile(self._rows.values, (2, 1)), self._way_back(leg)
         slopes = np.zeros(values.shape)
-        self._plans.run(inverses[: counts[leg]][::-1], values, advance, slopes)
+        for place, (gates, dropped) in enumerate(way_back):
+            end = 1 if dropped is None else 1 - 0.5 ** (place + 1)
+            self._plans.run(gates, values, part_of(advance, 1 - 0.5**place, end, 1), slopes)
+            if dropped is not None:
+                drop_qubit(register, dropped)
         plus, minus = np.split(slopes, 2)
         # The way back has the opposite angles, which gives the sign.
         return (plus - minus) * (part.size / 2)
@@ -89,6 +98,15 @@ class Adjoint:
         row_bits = self._rows.system.row_bits + 1
         for work, _ in register.plan(scaling, register.layout.size_bits, row_bits, register.state.prepare):
             work()
+
+    def _new_way_back(self, leg: int) -> list[Piece]:
+        gates = [gate.operators for one in self._legs[: leg + 1] for gate in one.gates]
+        if self._most_dropped and sum(len(operators.kinds) for operators in gates) <= MOST_REORDERED:
+            inverse = _inverse(Apply(join(gates)), from_first_dial=False)
+            assert inverse
+            return split_way_back(inverse.operators, self._register.num_qubits, self._most_dropped)
+        inverses, counts = self._undoing
+        return [Piece(inverses[: counts[leg]][::-1], None)]
 
     @cached_property
     def _undoing(self) -> tuple[list[Apply], list[int]]:

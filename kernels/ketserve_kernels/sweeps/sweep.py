@@ -27,6 +27,7 @@ from ketserve_kernels.sweeps.adjoint import Adjoint, split_observable
 from ketserve_kernels.sweeps.rows import LargeRow, Rows, SmallRows, split_at_records
 from ketserve_kernels.system import System
 
+MOST_DROPPED = 6
 WAY_BACK_COST = 3
 """In runs of the circuit. It only paces the progress."""
 
@@ -48,6 +49,13 @@ def program_with_dials(backend: Backend, job: CheckedJob) -> Program | None:
 
 def _is_small(backend: Backend, job: CheckedJob) -> bool:
     return job.shape.index_bits <= backend.row_limits(job.precision, 0).most_width
+
+
+def _most_dropped(backend: Backend, job: CheckedJob) -> int:
+    """A state that is nearly small enough for a batch costs less than planning a piece of the way back."""
+    if job.initial_state or _is_small(backend, job):
+        return 0
+    return min(job.num_qubits - backend.row_limits(job.precision, 0).most_width + 2, MOST_DROPPED)
 
 
 class Sweep:
@@ -74,7 +82,10 @@ class Sweep:
                 self._rows = SmallRows(backend, job, self._legs, shots, self._quregs, self._stop, resources)
             else:
                 self._rows = LargeRow(backend, job, self._quregs, self._stop, resources)
-            self._adjoint, size = Adjoint(self._rows, self._legs), 1 << self._rows.system.row_bits
+            self._adjoint, size = (
+                Adjoint(self._rows, self._legs, _most_dropped(backend, job)),
+                1 << self._rows.system.row_bits,
+            )
             for batch in (points[start : start + size] for start in points[::size]):
                 advance = part_of(progress, batch.start, batch.stop, len(points))
                 for name, value in self._run_batch(batch, advance):
