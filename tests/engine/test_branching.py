@@ -6,7 +6,7 @@ import pytest
 from ketserve.states import StateShape
 from ketserve_kernels import SimulationFailure, System, run_on_qureg
 from ketserve_kernels.register import Register
-from ketserve_kernels.runs import batch, jobs, route
+from ketserve_kernels.runs import batch, points, route
 from tests.engine.conftest import backend_named
 from tests.engine.engine import Engine, assert_drawn_from, gate, remembered, scramble
 from tests.engine.test_state_outputs import assert_answers, outputs_and_answers
@@ -172,7 +172,7 @@ def test_runs_in_equal_states_merge_and_keep_their_own_clbits(cpu, passes):
 
 
 def test_samples_come_in_random_order_and_in_rounds(cpu, monkeypatch):
-    monkeypatch.setattr(jobs, "MOST_SHOT_WORDS", 700)
+    monkeypatch.setattr(points, "MOST_SHOT_WORDS", 700)
     samples = drawn(cpu.run(1, [gate("h", 0), gate("measure", 0), gate("h", 0)], {"s": shots(20_000)})["s"])
     assert_drawn_from(2 * samples[::2] + samples[1::2], np.full(4, 0.25))
 

@@ -119,20 +119,58 @@ def test_the_largest_density_matrix_on_the_gpu(precision):
     check_noisy_ghz_state(Engine(backend, precision), max_qubits(backend.free_bytes(), precision) // 2)
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("num_qubits", [2, 18, 21])
-def test_the_sizing_function_covers_batches_of_branches(num_qubits):
-    backend, rng, lowest = open_backend("cuda"), np.random.default_rng(0), []
+def assert_within_sizing(num_qubits, precision, ops, outputs, **fields):
+    backend, lowest = open_backend("cuda"), []
     before = backend.driver.free_bytes() - backend.driver._pool.free_bytes()
-    ops = []
-    for clbit in range(24 - num_qubits):
-        ops += [*scramble(rng, num_qubits), gate("measure", 0, clbits=[clbit])]
-        ops.append(gate("h", 1, when={"clbits": [clbit], "equals": 1}))
-    outputs = {"total": {"type": "total_probability"}, "counts": {"type": "counts", "shots": 1 << 21}}
-    job = Engine(backend, "double").check(num_qubits, ops, outputs, method="statevector")
+    job = Engine(backend, precision).check(num_qubits, ops, outputs, method="statevector", **fields)
 
     def look():
         lowest.append(backend.driver.free_bytes() - backend.driver._pool.free_bytes())
 
     run_stateless(backend, job, 0, lambda *_: look(), stop=look)
-    assert before - min(lowest) <= job_bytes(num_qubits, "double")
+    assert before - min(lowest) <= job_bytes(num_qubits, precision, job.num_states)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("num_qubits", [2, 18, 21])
+def test_the_sizing_function_covers_batches_of_branches(num_qubits):
+    rng, ops = np.random.default_rng(0), []
+    for clbit in range(24 - num_qubits):
+        ops += [*scramble(rng, num_qubits), gate("measure", 0, clbits=[clbit])]
+        ops.append(gate("h", 1, when={"clbits": [clbit], "equals": 1}))
+    outputs = {"total": {"type": "total_probability"}, "counts": {"type": "counts", "shots": 1 << 21}}
+    assert_within_sizing(num_qubits, "double", ops, outputs)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("num_qubits", "rows"), [(16, 256), (22, 8), (25, 2)])
+def test_the_sizing_function_covers_sweeps_gradients_and_trajectories(num_qubits, rows):
+    ops, terms = scramble(np.random.default_rng(0), num_qubits), [{"pauli": "X0 Z1"}]
+    outputs = {"variance": {"type": "variance", "observable": terms}, "counts": {"type": "counts", "shots": 500}}
+    swept, sweep = [*ops, gate("rx", 0, params=["a"])], {"a": [*range(rows)]}
+    assert_within_sizing(num_qubits, "double", swept, outputs, sweep=sweep)
+    assert_within_sizing(num_qubits, "double", swept, {"g": {"type": "gradient", "observable": terms}}, sweep=sweep)
+    noise = [{"after": ["cry"], "op": "depolarize", "params": [0.02]}]
+    assert_within_sizing(num_qubits, "double", ops, outputs, noise=noise, trajectories=500)
+
+
+def check_gradient(engine, num_qubits):
+    """After a chain of cx, Z on the top qubit is the parity of all the qubits before it, and X on it is unchanged."""
+    angles, top = np.random.default_rng(0).uniform(0.1, 0.5, num_qubits), num_qubits - 1
+    ops = [gate("ry", qubit, params=[f"t[{qubit}]"]) for qubit in range(num_qubits)]
+    ops += [gate("cx", qubit, qubit + 1) for qubit in range(top)]
+    values = {f"t[{qubit}]": angle for qubit, angle in enumerate(angles.tolist())}
+    outputs = {"g": {"type": "gradient", "observable": [{"pauli": f"Z{top}"}, {"pauli": f"X{top}"}]}}
+    expected = -np.tan(angles) * np.cos(angles).prod()
+    expected[top] += np.cos(angles[top])
+    engine.assert_close(engine.run(num_qubits, ops, outputs, parameters=values)["g"], expected)
+
+
+def test_a_large_gradient_on_the_cpu(precision):
+    check_gradient(Engine(backend_named("cpu"), precision), 22)
+
+
+@pytest.mark.gpu
+def test_the_largest_gradient_on_the_gpu(precision):
+    backend = backend_named("gpu")
+    check_gradient(Engine(backend, precision), max_qubits(backend.free_bytes(), precision) - 1)

@@ -1,11 +1,9 @@
 """The CUDA back end."""
 
 import math
-from collections import deque
-from typing import Any, Final, Self
+from typing import Final, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ketserve.operators import Precision
 from ketserve.sizing import MAX_QUBITS, state_bytes
@@ -27,18 +25,15 @@ from ketserve_kernels.backend import (
     Stop,
 )
 from ketserve_kernels.buffers import Buffer, BufferPool
-from ketserve_kernels.cuda.driver import Driver, Event, Memory
+from ketserve_kernels.cuda.driver import Driver, Memory
 from ketserve_kernels.cuda.encoder import Encoded, Encoder
-from ketserve_kernels.cuda.kernels import Compiled, Kernels
+from ketserve_kernels.cuda.kernels import Kernels
 from ketserve_kernels.cuda.launch import DIALS
+from ketserve_kernels.cuda.launcher import Launcher
 from ketserve_kernels.cuda.pauli_terms import encode_terms
 from ketserve_kernels.cuda.sums import RowSums
 from ketserve_kernels.stage import Prepared, Shape, Stage
 
-MARK_EVERY = 1 << 28
-"""Amplitudes passed over between two marks. At most three marks are in flight, which keeps a cancel prompt."""
-LAUNCH_WORK = 1 << 23
-"""The least that a launch counts for."""
 MANY_BLOCKS = 2048
 GRAM_TILE_BITS = STRIP_BITS // 2
 LONGEST_LAUNCH_BITS = 32
@@ -80,8 +75,7 @@ class CudaState:
         self._dials: Memory | None = None
         self._dials_shape = (1, 0)
         self._dial_sums: RowSums | None = None
-        self._marks: deque[Event] = deque()
-        self._unmarked_work = 0
+        self._launcher = Launcher(backend.driver, kernels, buffer.memory.ptr, stop)
 
     def shape(self, widest: int, size_bits: int, row_bits: int) -> Shape:
         return self._kernels.shape
@@ -117,33 +111,35 @@ class CudaState:
         return Prepared(run, destinations)
 
     def clear(self, start: int, stop: int) -> None:
-        self._launch("clear", min(-(-(stop - start) >> STRIP_BITS), 16 * MANY_BLOCKS), start, stop)
+        self._launcher.launch("clear", min(-(-(stop - start) >> STRIP_BITS), 16 * MANY_BLOCKS), start, stop)
 
     def power_xor(self, size_bits: int, permutation: PowerXor) -> None:
-        self._launch("power_xor", 1 << size_bits - CHUNK_BITS, *permutation)
-        self._pace(1 << size_bits)
+        self._launcher.launch("power_xor", 1 << size_bits - CHUNK_BITS, *permutation)
+        self._launcher.pace(1 << size_bits)
 
     def gather(self, addresses: AddressMap, numbers: Integers | range) -> Amplitudes:
         result = np.empty(len(numbers), self._kernels.amplitude_type)
         for start in range(0, len(numbers), PIECE):
             piece, wanted = result[start : start + PIECE], numbers[start : start + PIECE]
             listed, first = (0, wanted.start) if isinstance(wanted, range) else (wanted, 0)
-            self._fetch(piece, "gather", -(-len(piece) >> STRIP_BITS), addresses, listed, first, len(piece))
+            self._launcher.fetch(piece, "gather", -(-len(piece) >> STRIP_BITS), addresses, listed, first, len(piece))
         return result
 
     def scatter(self, addresses: AddressMap, first: int, values: Amplitudes) -> None:
         for start in range(0, len(values), PIECE):
             piece = np.ascontiguousarray(values[start : start + PIECE], self._kernels.amplitude_type)
-            self._launch("scatter", -(-len(piece) >> STRIP_BITS), addresses, first + start, len(piece), piece)
+            self._launcher.launch("scatter", -(-len(piece) >> STRIP_BITS), addresses, first + start, len(piece), piece)
             self._stop()
 
     def sum_squares(self, reduction: Reduction) -> Reals:
         base, apart, looped, columns, num_sums, largest = reduction
         arguments = base, apart, looped, columns, largest
-        return self._fetch(np.empty(num_sums), "sum_squares", 1 << apart.bit_count(), *arguments)
+        return self._launcher.fetch(np.empty(num_sums), "sum_squares", 1 << apart.bit_count(), *arguments)
 
     def pick(self, addresses: AddressMap, draws: Draws) -> Integers:
-        return self._fetch(np.empty(len(draws.fractions), np.int64), "pick", len(draws.chunks), addresses, *draws)
+        return self._launcher.fetch(
+            np.empty(len(draws.fractions), np.int64), "pick", len(draws.chunks), addresses, *draws
+        )
 
     def sum_paulis(self, one: PauliPass) -> Reals:
         sums = RowSums(self._driver, self._kernels.passes["add_parts"], one.num_rows, one.num_sums)
@@ -151,8 +147,8 @@ class CudaState:
         row_tiles = 1 << one.row_width - one.tile_bits
         for first, blocks, parts in sums.launches(row_tiles, range(one.num_sums), _pauli_launch_bits(one)):
             counts = len(one.terms), one.num_sums, one.first_row * row_tiles + first
-            self._start(self._kernels.sum_paulis, blocks, one.columns, terms.ptr, *counts, parts)
-            self._pace(blocks * len(one.terms) << one.tile_bits)
+            self._launcher.start(self._kernels.sum_paulis, blocks, one.columns, terms.ptr, *counts, parts)
+            self._launcher.pace(blocks * len(one.terms) << one.tile_bits)
         return sums.fetch()
 
     def add_image(self, one: PauliPass, offset: int, is_first: bool, is_last: bool) -> None:
@@ -161,8 +157,8 @@ class CudaState:
         blocks = min(tiles, 1 << _pauli_launch_bits(one))
         for first in range(0, tiles, blocks):
             arguments = terms.ptr, len(one.terms), offset, is_first, is_last, first
-            self._start(self._kernels.add_image, blocks, one.columns, *arguments)
-            self._pace(blocks * len(one.terms) << one.tile_bits)
+            self._launcher.start(self._kernels.add_image, blocks, one.columns, *arguments)
+            self._launcher.pace(blocks * len(one.terms) << one.tile_bits)
 
     def sum_image_squares(self, size_bits: int, operator: HermitianSum) -> float:
         uploaded = [self._driver.upload(array) for array in operator]
@@ -170,7 +166,7 @@ class CudaState:
         steps = (len(operator.signs) + len(operator.bits)).bit_length()
         blocks = 1 << min(size_bits - CHUNK_BITS, max(LONGEST_LAUNCH_BITS - CHUNK_BITS - steps, 8))
         return sum(
-            float(self._fetch(np.empty(blocks), "sum_image_squares", blocks, first, *counts, *uploaded).sum())
+            float(self._launcher.fetch(np.empty(blocks), "sum_image_squares", blocks, first, *counts, *uploaded).sum())
             for first in range(0, 1 << size_bits - CHUNK_BITS, blocks)
         )
 
@@ -188,7 +184,7 @@ class CudaState:
         blocks = min(parts * len(total), 2 * MANY_BLOCKS)
         for first in range(0, parts * len(total), blocks):
             sums = np.empty((-(-blocks // parts), min(parts, blocks), 1 << STRIP_BITS), complex)
-            self._fetch(sums, "gram", blocks, *maps, first, parts, tiles, 1 << looped_bits)
+            self._launcher.fetch(sums, "gram", blocks, *maps, first, parts, tiles, 1 << looped_bits)
             total[first // parts :][: len(sums)] += sums.sum(axis=1)
         tile = 1 << GRAM_TILE_BITS
         matrix = total.reshape(tiles, tiles, tile, tile).swapaxes(1, 2).reshape(tiles * tile, -1)
@@ -199,14 +195,14 @@ class CudaState:
 
     def mix(self, other: Self, pairing: Pairing, mixture: Mixture) -> None:
         count, keep = pairing.num_rows << pairing.row_bits, np.array([mixture.keep], complex)
-        self._launch("mix", -(-count >> CHUNK_BITS), other._buffer.memory, *pairing, keep, *mixture[1:])
-        self._pace(count)
+        self._launcher.launch("mix", -(-count >> CHUNK_BITS), other._buffer.memory, *pairing, keep, *mixture[1:])
+        self._launcher.pace(count)
 
     def compare(self, other: Self, pairing: Pairing) -> Reals:
         sums = np.empty((pairing.num_rows, 4))
         for first in range(0, len(sums), PIECE // 4):
             piece = sums[first : first + PIECE // 4]
-            self._fetch(piece, "compare", len(piece), other._buffer.memory, *pairing[:3], first)
+            self._launcher.fetch(piece, "compare", len(piece), other._buffer.memory, *pairing[:3], first)
         return sums
 
     def finish(self) -> None:
@@ -222,53 +218,18 @@ class CudaState:
         kernels, block_bits = self._kernels, size_bits - self._kernels.shape.tile_bits
         arguments = self._tables.ptr if self._tables else 0, launch.program, launch.constants
         if not launch.dials:
-            self._start(kernels.stage.result(), 1 << block_bits, *arguments, NO_DIALS)
-            return self._pace(1 << size_bits)
+            self._launcher.start(kernels.stage.result(), 1 << block_bits, *arguments, NO_DIALS)
+            return self._launcher.pace(1 << size_bits)
         assert self._dials
         num_rows, row_length = self._dials_shape
         row_shift = block_bits - (num_rows.bit_length() - 1)
         table = self._dials.ptr + launch.dials.start * kernels.amplitude_type.itemsize
         sums = self._dial_sums
-        for first, blocks, parts in (
-            sums.launches(1 << row_shift, launch.dials, block_bits) if sums else [(0, 1 << block_bits, 0)]
-        ):
+        pieces = sums.launches(1 << row_shift, launch.dials, block_bits) if sums else [(0, 1 << block_bits, 0)]
+        for first, blocks, parts in pieces:
             dials = np.array([(table, parts, row_length, len(launch.dials), first, row_shift)], DIALS)
-            self._start(kernels.stage_with_dials.result(), blocks, *arguments, dials)
-            self._pace(blocks << kernels.shape.tile_bits)
-
-    def _start(self, compiled: Compiled, blocks: int, *arguments: int | NDArray[Any]) -> None:
-        """Runs a kernel on the state and on whole numbers or small arrays, which are passed by value."""
-        # As plain bytes, since CuPy would spend longer on describing a structure's fields than on the launch.
-        values = [
-            np.int64(item) if isinstance(item, int) else item.view(f"V{item.nbytes}")
-            for item in (self._buffer.memory.ptr, *arguments)
-        ]
-        self._driver.launch(compiled.kernel, blocks, compiled.threads, values, compiled.shared_bytes)
-
-    def _pace(self, work: int) -> None:
-        self._unmarked_work += max(work, LAUNCH_WORK)
-        if self._unmarked_work >= MARK_EVERY:
-            self._unmarked_work = 0
-            self._marks.append(self._driver.mark())
-            if len(self._marks) > 2:
-                self._driver.wait(self._marks.popleft())
-        self._stop()
-
-    def _launch(self, name: str, blocks: int, *arguments: Any) -> None:
-        """Runs a kernel other than the stage kernel on the state and on whole numbers, host arrays or device memory."""
-        resident: list[Any] = [
-            self._driver.upload(item) if isinstance(item, np.ndarray) else item for item in arguments
-        ]
-        values = [np.int64(item if isinstance(item, int) else item.ptr) for item in (self._buffer.memory, *resident)]
-        self._driver.launch(self._kernels.passes[name], blocks, 1 << STRIP_BITS, values, 0)
-
-    def _fetch(self, result: NDArray[Any], name: str, blocks: int, *arguments: Any) -> NDArray[Any]:
-        """Runs a kernel whose last argument receives `result`."""
-        self._stop()
-        memory = self._driver.allocate(result.nbytes)
-        self._launch(name, blocks, *arguments, memory)
-        self._driver.download(memory, result)
-        return result
+            self._launcher.start(kernels.stage_with_dials.result(), blocks, *arguments, dials)
+            self._launcher.pace(blocks << kernels.shape.tile_bits)
 
 
 def _pauli_launch_bits(one: PauliPass) -> int:
