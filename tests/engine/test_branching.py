@@ -244,7 +244,7 @@ def test_a_long_noisy_circuit_can_be_stopped_while_it_is_planned(cpu, monkeypatc
     def stop():
         raise InterruptedError
 
-    monkeypatch.setattr(jobs, "Tree", None)
+    monkeypatch.setattr(points, "Tree", None)
     job = cpu.check(1, [repeat(1000, gate("bit_flip", 0, params=[0.1]))], {"s": shots(1)}, method="statevector")
     with pytest.raises(InterruptedError):
         jobs.run_stateless(cpu.backend, job, 0, print, stop=stop)
