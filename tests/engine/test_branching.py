@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ketserve.states import StateShape
-from ketserve_kernels import SimulationFailure, System, run_on_qureg
+from ketserve_kernels import SimulationFailure, System, run_on_qureg, run_stateless
 from ketserve_kernels.register import Register
 from ketserve_kernels.runs import batch, points, route
 from tests.engine.conftest import backend_named
@@ -247,7 +247,7 @@ def test_a_long_noisy_circuit_can_be_stopped_while_it_is_planned(cpu, monkeypatc
     monkeypatch.setattr(points, "Tree", None)
     job = cpu.check(1, [repeat(1000, gate("bit_flip", 0, params=[0.1]))], {"s": shots(1)}, method="statevector")
     with pytest.raises(InterruptedError):
-        jobs.run_stateless(cpu.backend, job, 0, print, stop=stop)
+        run_stateless(cpu.backend, job, 0, print, stop=stop)
 
 
 @pytest.mark.parametrize("batch_bits", [batch.BATCH_BITS, 4], ids=["small", "as large as a batch"])
