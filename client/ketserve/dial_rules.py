@@ -11,7 +11,7 @@ import numpy as np
 from ketserve import matrices
 from ketserve.circuit import OpGroup
 from ketserve.operators import Kind
-from ketserve.pauli_rules import TO_Z_BASIS, trotter_angles
+from ketserve.pauli_rules import TO_Z_BASIS, set_bits, trotter_angles
 from ketserve.rules import Batch
 from ketserve.values import Complexes, Integers, Reals
 
@@ -127,7 +127,7 @@ class _Writer:
         """XY and YX are real rotations in two planes. XX and YY become so under the same S, and can then merge."""
         first = x_masks & -x_masks
         yield from self._around(chosen, np.where(np.bitwise_count(z_masks) == 1, 0, first), matrices.S, 0)
-        targets = np.bitwise_count(np.stack([first, x_masks ^ first], axis=1) - 1).astype(np.int64)
+        targets = set_bits(x_masks, 2)
         for kind, backwards in ((Kind.TURN_DIAL, x_masks), (Kind.EXCHANGE_DIAL, x_masks ^ first)):
             yield self._dials(kind, chosen, np.where(z_masks == backwards, -0.5, 0.5))._replace(targets=targets)
 
@@ -143,7 +143,7 @@ class _Writer:
         yield from self._around(chosen, pivots * self._is_controlled[chosen], TO_Z_BASIS[1], 2)
         if (is_controlled := self._is_controlled[chosen]).any():
             yield from self._about_z(chosen[is_controlled], pivots[is_controlled])
-        targets = np.bitwise_count(pivots[~is_controlled, None] - 1).astype(np.int64)
+        targets = set_bits(pivots[~is_controlled], 1)
         yield self._dials(Kind.TURN_DIAL, chosen[~is_controlled], 0.5)._replace(targets=targets)
 
     def _around(

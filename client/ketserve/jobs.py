@@ -24,7 +24,7 @@ from ketserve.outputs import check_result_sizes, compared_qureg, read_outputs
 from ketserve.parameters import in_given_order, read_points, swept_names
 from ketserve.points import Points
 from ketserve.problems import Budget, Problem, at, check_limit, plural, refusing, show
-from ketserve.program import Apply, Program
+from ketserve.program import Apply, Program, Record
 from ketserve.readout import read_readout_error
 from ketserve.result_sizes import Setting
 from ketserve.schema import DEFAULT_SHOTS, JobRequest, OutputRequest
@@ -100,6 +100,10 @@ class CheckedJob:
         if not self.points.forms:
             return unroll(self.circuit)
         return unroll(bind(self.circuit, self.points.formula_values(point, point + 1)[0]))
+
+    def ending(self, program: Program) -> Record:
+        """Evaluates the outputs that no `record` names."""
+        return Record(tuple(name for name in self.outputs if name not in self.recorded), program.measured)
 
     def operators(self) -> Operators:
         """For a circuit of only gates, channels and final measurements."""

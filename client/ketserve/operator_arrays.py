@@ -19,7 +19,7 @@ def starts_of(lengths: Integers) -> Integers:
     return starts
 
 
-def _gather(sources: Integers, lengths: Integers) -> tuple[Integers, Integers]:
+def gather_ranges(sources: Integers, lengths: Integers) -> tuple[Integers, Integers]:
     """The new starts of some stretches of an array, and the indices that lay them end to end."""
     starts = starts_of(lengths)
     return starts, np.arange(starts[-1]) + (sources - starts[:-1]).repeat(lengths)
@@ -29,7 +29,7 @@ def take(operators: Operators, rows: Integers) -> Operators:
     """The operators at some rows, which share all of `data`."""
     kinds, target_starts, targets, masks, values, data_starts, data = operators
     firsts = target_starts[rows]
-    starts, indices = _gather(firsts, target_starts[rows + 1] - firsts)
+    starts, indices = gather_ranges(firsts, target_starts[rows + 1] - firsts)
     return Operators(kinds[rows], starts, targets[indices], masks[rows], values[rows], data_starts[rows], data)
 
 
@@ -58,5 +58,5 @@ def trim_data(operators: Operators) -> Operators:
     sources, shared = np.unique(operators.data_starts, return_inverse=True)
     lengths = np.zeros_like(sources)
     np.maximum.at(lengths, shared, sizes)
-    starts, indices = _gather(sources, lengths)
+    starts, indices = gather_ranges(sources, lengths)
     return operators._replace(data_starts=starts[shared], data=data[indices])

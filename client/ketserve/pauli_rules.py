@@ -70,7 +70,7 @@ def _rotations(uses: Integers, x_masks: Integers, z_masks: Integers, angles: Rea
     weights = np.bitwise_count(supports)
     for weight in np.unique(weights).tolist():
         chosen = np.flatnonzero(weights == weight)
-        targets = _set_bits(supports[chosen], weight)
+        targets = set_bits(supports[chosen], weight)
         has_x, has_z = (masks[chosen, None] >> targets & 1 for masks in (x_masks, z_masks))
         distinct_angles, rows = np.unique(angles[chosen], return_inverse=True)
         steps = 3 * chosen
@@ -92,7 +92,7 @@ def _rotations(uses: Integers, x_masks: Integers, z_masks: Integers, angles: Rea
         yield change._replace(data=TO_Z_BASIS.conj().mT, steps=steps[owners] + 2)
 
 
-def _set_bits(masks: Integers, weight: int) -> Integers:
+def set_bits(masks: Integers, weight: int) -> Integers:
     """The places of the ones in masks that have `weight` of them, lowest first."""
     places = np.empty((len(masks), weight), np.int64)
     for column in range(weight):

@@ -28,6 +28,6 @@ def job_bytes(num_qubits: int, precision: Precision, num_states: int = 1) -> int
     return state_bytes(num_qubits + (num_states - 1).bit_length(), precision) + WORKSPACE_BYTES
 
 
-def max_qubits(budget_bytes: int, precision: Precision) -> int:
+def max_qubits(budget_bytes: int, precision: Precision, num_states: int = 1) -> int:
     """The largest register that fits the budget, or 0 if none does."""
-    return sum(job_bytes(count, precision) <= budget_bytes for count in range(1, MAX_QUBITS + 1))
+    return sum(job_bytes(count, precision, num_states) <= budget_bytes for count in range(1, MAX_QUBITS + 1))

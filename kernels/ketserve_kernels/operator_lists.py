@@ -98,6 +98,15 @@ def append_copy(out: Operators, operators: Operators, index: int) -> int:
     return added
 
 
+@jit_helper
+def append_matrix(out: Operators, targets: Integers, entries: Complexes, controls: int, values: int) -> None:
+    added = append(out, MATRIX, len(targets), 4 ** len(targets), controls, values)
+    for place in range(len(targets)):
+        out.targets[out.target_starts[added] + place] = targets[place]
+    for place in range(4 ** len(targets)):
+        out.data[out.data_starts[added] + place] = entries[place]
+
+
 def trimmed(out: Operators) -> Operators:
     count = out.data_starts[-1]
     used = out._replace(targets=out.targets[: out.target_starts[count]], data=out.data[: out.data_starts[count]])

@@ -45,9 +45,7 @@ def clone(target: Register, source: Register) -> None:
     """Keeps the layout, so that the copy rounds and samples exactly as the source would."""
     source.grow(LEAST_READ_BITS)
     target.layout = copy.deepcopy(source.layout)
-    columns, zero = 1 << np.arange(source.layout.size_bits), np.zeros(1, np.int64)
-    pairing = pair_up(columns, columns, len(columns), 1)
-    target.state.mix(source.state, pairing, Mixture(0j, zero, *Terms.one_each(zero)))
+    _copy(target, source, np.arange(source.layout.size_bits), 0, 0)
 
 
 def broadcast(target: Register, source: Register, width: int) -> None:
@@ -65,7 +63,7 @@ def broadcast(target: Register, source: Register, width: int) -> None:
 def copy_above(register: Register) -> None:
     """Wakes the next wire, with a copy of the state where it is 1."""
     size_bits = register.layout.size_bits
-    _copy_within(register, np.arange(size_bits), 0, 1 << size_bits)
+    _copy(register, register, np.arange(size_bits), 0, 1 << size_bits)
     register.layout.size_bits += 1
 
 
@@ -74,18 +72,18 @@ def drop_qubit(register: Register, qubit: int) -> None:
     layout = register.layout
     place, top = int(layout.address_bits()[qubit]), layout.size_bits - 1
     if place != top - 1:
-        _copy_within(register, np.delete(np.arange(top + 1), [place, top - 1]), 1 << top - 1, 1 << place)
-    _copy_within(register, np.arange(top - 1), 1 << top, 1 << top - 1)
+        _copy(register, register, np.delete(np.arange(top + 1), [place, top - 1]), 1 << top - 1, 1 << place)
+    _copy(register, register, np.arange(top - 1), 1 << top, 1 << top - 1)
     destinations = np.arange(len(layout.positions))
     destinations[top - 1], destinations[top] = place, top - 1
     destinations[place] = top
     layout.positions, layout.size_bits = destinations[layout.positions], top
 
 
-def _copy_within(register: Register, bits: Integers, source: int, target: int) -> None:
+def _copy(target: Register, source: Register, bits: Integers, origin: int, destination: int) -> None:
     """Copies the amplitudes at every value of some address bits from one offset to another."""
-    mixture = Mixture(0j, np.array([target]), *Terms.one_each(np.array([source])))
-    register.state.mix(register.state, pair_up(1 << bits, 1 << bits, len(bits), 1), mixture)
+    mixture = Mixture(0j, np.array([destination]), *Terms.one_each(np.array([origin])))
+    target.state.mix(source.state, pair_up(1 << bits, 1 << bits, len(bits), 1), mixture)
 
 
 def fill_rows(target: Register, source: Register, width: int, terms: Terms) -> None:

@@ -19,6 +19,7 @@ from ketserve_kernels.operator_lists import (
     allocate,
     append,
     append_copy,
+    append_matrix,
     entries_of,
     targets_of,
     trimmed,
@@ -70,10 +71,7 @@ def _write_kraus(out: Operators, matrices: Complexes, targets: Integers, column_
 
 @jit_helper
 def _write_gate(out: Operators, matrix: Complexes, target: int, controls: int) -> None:
-    added = append(out, MATRIX, 1, 4, controls, controls)
-    out.targets[out.target_starts[added]] = target
-    for place in range(4):
-        out.data[out.data_starts[added] + place] = matrix[place]
+    append_matrix(out, np.array([target]), matrix, controls, controls)
 
 
 @jit_helper

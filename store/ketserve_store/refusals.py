@@ -6,7 +6,7 @@ from functools import partial
 from ketserve.errors import InvalidRequest, KetserveError
 from ketserve.operators import Precision
 from ketserve.problems import plural
-from ketserve.sizing import job_bytes, max_qubits
+from ketserve.sizing import max_qubits
 from ketserve.states import StateShape
 from ketserve_store.budgets import working_bytes
 from ketserve_store.errors import Conflict, OverQuota, Unavailable, no_such_qureg, no_worker, storage_full
@@ -104,9 +104,7 @@ def _need(shape: StateShape, num_states: int) -> str:
 
 def _what_fits(shape: StateShape, num_states: int, size_remedy: str, room_bytes: int) -> str:
     def qubits(precision: Precision) -> int:
-        counts = range(1, max_qubits(room_bytes, precision) + 1)
-        index_bits = sum(job_bytes(count, precision, num_states) <= room_bytes for count in counts)
-        return index_bits // (shape.index_bits // shape.num_qubits)
+        return max_qubits(room_bytes, precision, num_states) // (shape.index_bits // shape.num_qubits)
 
     fits = f'That holds {qubits("double")} qubits in double precision, or {qubits("single")} with "precision": "single"'
     if num_states > 1 and working_bytes(shape, on_qureg=False) <= room_bytes:

@@ -9,6 +9,7 @@ import numpy as np
 from ketserve.values import Integers, Reals
 from ketserve_kernels.backend import IMAGINARY, PauliPass
 from ketserve_kernels.bits import count_bits, count_subsets, fill_up, next_subset, xor_columns
+from ketserve_kernels.cpu.passes import STRIP_SIGNS
 from ketserve_kernels.cpu.vectors import (
     Parts,
     Row,
@@ -33,7 +34,7 @@ MOST_FOLDED_BITS = 4
 """Keeps each run of additions in the state's precision short."""
 UNITS = np.array([1, 0, -1, 0, 0, -1, 0, 1])
 """1, -1, -i and i, as pairs."""
-LANE_SIGNS = 1.0 - 2 * (np.bitwise_count(np.arange(16)[:, None] & np.arange(16)) & 1)
+LANE_SIGNS = STRIP_SIGNS[:16, :16].astype(float)
 
 
 @jit_helper

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ketserve.operator_arrays import gather_ranges, starts_of
 from ketserve.values import Integers, Reals
 from ketserve_kernels.runs.failures import too_many_branches
 
@@ -97,9 +98,8 @@ def _list_outcomes(chances: Reals, keys: Integers, most: int) -> tuple[Integers,
     counts = sizes[keys]
     if counts.sum() > most:
         raise too_many_branches()
-    shifts = (sizes.cumsum() - sizes)[keys] - (counts.cumsum() - counts)
-    origins = np.arange(len(keys)).repeat(counts)
-    return origins, np.nonzero(chances)[1][np.arange(len(origins)) + shifts[origins]]
+    _, places = gather_ranges(starts_of(sizes)[keys], counts)
+    return np.arange(len(keys)).repeat(counts), np.nonzero(chances)[1][places]
 
 
 def _draw_outcomes(

@@ -9,7 +9,7 @@ import numpy as np
 from ketserve.jobs import CheckedJob
 from ketserve.norms import keeps_norm
 from ketserve.output_types import Shots
-from ketserve.program import Apply, Collapse, Record
+from ketserve.program import Apply, Collapse
 from ketserve_kernels.backend import Backend, Stop
 from ketserve_kernels.progress import Advance, part_of
 from ketserve_kernels.runs.averages import Averages
@@ -40,9 +40,9 @@ class PointRun:
     ) -> None:
         self.job, self.seed, self.quregs, self.stop, self._report = job, point_seed(seed, point), quregs, stop, report
         self.program = job.program(point)
-        self.ending = Record(tuple(name for name in job.outputs if name not in job.recorded), self.program.measured)
+        self.ending = job.ending(self.program)
         checks_norm = not keeps_norm(job, self.program)
-        rows_alone = most_rows_alone(backend, job.shape)
+        self.rows_alone = rows_alone = most_rows_alone(backend, job.shape)
         self.planner = RoutePlanner(self.program, job.shape, rows_alone, checks_norm, job.readout_error, quregs, stop)
         self.collectors = collectors_for(job, job.outputs, checks_norm, self.seed, quregs)
         self.state_outputs = {name: output for name, output in job.outputs.items() if not isinstance(output, Shots)}
@@ -98,7 +98,7 @@ def run_point(run: PointRun, backend: Backend, spare_bytes: int, advance: Advanc
         place, total, at_once = next(passes), runs or 1, MOST_SHOT_WORDS // count_words(route.num_clbits)
         own_advance = part_of(advance, place, place + 1, bool(run.state_outputs) + len(run.collectors))
         if route.divides_once:
-            room = Room(most_rows_alone(backend, job.shape), spare_bytes)
+            room = Room(run.rows_alone, spare_bytes)
         for number, done in enumerate(range(0, total, at_once)):
             size = min(at_once, total - done)
             first = Histories.first(size if runs else 1.0, route.num_clbits)

@@ -11,16 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ketserve.matrices import IDENTITY, X, Y, Z
+from ketserve.operator_arrays import gather_ranges
 from ketserve.operators import Operators
 from ketserve.values import Complexes, Integers
-from ketserve_kernels.jit import jit, jit_helper
+from ketserve_kernels.jit import jit
 from ketserve_kernels.operator_lists import (
     DEPOLARIZE,
     KRAUS,
-    MATRIX,
     allocate,
-    append,
     append_copy,
+    append_matrix,
     measure_batch,
     targets_of,
     trimmed,
@@ -69,8 +69,7 @@ class Stretch(Step):
 
         def realise(batch: Batch, parents: Integers, outcomes: Integers) -> None:
             rows = np.arange(len(outcomes)).repeat(lengths[outcomes])
-            shifts = starts[outcomes] - (lengths[outcomes].cumsum() - lengths[outcomes])
-            own = errors.take(np.arange(len(rows)) + shifts[rows])._replace(owners=rows)
+            own = errors.take(gather_ranges(starts[outcomes], lengths[outcomes])[1])._replace(owners=rows)
             self._run(batch, parents, own.take(own.sites.argsort(kind="stable")))
 
         return Choice(divided, np.append(outcomes, np.full(len(origins) - len(keys), clean)), realise)
@@ -143,15 +142,6 @@ def _scramble(numbers: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return numbers
 
 
-@jit_helper
-def _append_matrix(out: Operators, targets: Integers, entries: Complexes, controls: int, values: int) -> None:
-    added = append(out, MATRIX, len(targets), 4 ** len(targets), controls, values)
-    for place in range(len(targets)):
-        out.targets[out.target_starts[added] + place] = targets[place]
-    for place in range(4 ** len(targets)):
-        out.data[out.data_starts[added] + place] = entries[place]
-
-
 @jit
 def _interleave(
     out: Operators,
@@ -173,14 +163,14 @@ def _interleave(
             append_copy(out, operators, index)
             continue
         if not is_idle[site]:
-            _append_matrix(out, targets, matrices[offsets[site] :], 0, 0)
+            append_matrix(out, targets, matrices[offsets[site] :], 0, 0)
         while error < len(errors.sites) and errors.sites[error] == site:
             draw, row, letter_bits = errors.draws[error], errors.owners[error], 2 if kind == DEPOLARIZE else 1
             if kind == KRAUS and draw:
-                _append_matrix(out, targets, matrices[offsets[site] + draw * 4 ** len(targets) :], row_mask, row)
+                append_matrix(out, targets, matrices[offsets[site] + draw * 4 ** len(targets) :], row_mask, row)
             for place in range(0 if kind == KRAUS else len(targets)):
                 letter = draw >> letter_bits * place & (1 << letter_bits) - 1
                 if letter:
-                    _append_matrix(out, targets[place : place + 1], PAULIS[letter], row_mask, row)
+                    append_matrix(out, targets[place : place + 1], PAULIS[letter], row_mask, row)
             error += 1
         site += 1

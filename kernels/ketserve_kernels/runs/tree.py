@@ -92,14 +92,14 @@ class Tree:
         shares: list[float] = []
         has_survivors = False
         while True:
-            ending = self._follow(self._forks[-1] if self._forks else None, visit)
+            ending = self._follow(self._last_fork, visit)
             if isinstance(ending, _Fork):
                 self._begin(ending)
                 continue
             has_survivors |= ending
-            self._done += self._weight(self._forks[-1] if self._forks else None)
+            self._done += self._weight(self._last_fork)
             if not self._seed:
-                shares.append(self._forks[-1].share if self._forks else 1)
+                shares.append(self._weight(self._last_fork))
             while self._forks and self._forks[-1].is_on_last:
                 self._forks.pop()
             if not self._forks:
@@ -114,6 +114,10 @@ class Tree:
         for batch in (getattr(self, "_batch", None), *(fork.saved for fork in self._forks)):
             if batch:
                 batch.close()
+
+    @property
+    def _last_fork(self) -> _Fork | None:
+        return self._forks[-1] if self._forks else None
 
     def _begin(self, fork: _Fork) -> None:
         size = state_bytes(self._batch.prepare_for_copies(), self._batch.shape.precision)
@@ -146,7 +150,7 @@ class Tree:
             fork.realise(batch, parents, outcomes)
         histories = histories._replace(clbits=histories.clbits.copy())
         rng = None
-        weight = self._weight(fork) if fork is (self._forks[-1] if self._forks else None) else 0
+        weight = self._weight(fork) if fork is self._last_fork else 0
         merger = Merger(batch, route.can_merge, mixes=batch.shape.kind == "density_matrix" and not self._seed)
 
         for position in range(fork.position + 1 if fork else 0, len(route.steps)):

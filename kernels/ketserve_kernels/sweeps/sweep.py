@@ -61,8 +61,7 @@ def _most_dropped(backend: Backend, job: CheckedJob) -> int:
 class Sweep:
     def __init__(self, job: CheckedJob, program: Program, seed: int, quregs: Mapping[str, System], stop: Stop) -> None:
         self._job, self._program, self._seed, self._quregs, self._stop = job, program, seed, quregs, stop
-        ending = Record(tuple(name for name in job.outputs if name not in job.recorded), program.measured)
-        self._legs, self._reader = split_at_records(program, ending), Reader(quregs)
+        self._legs, self._reader = split_at_records(program, job.ending(program)), Reader(quregs)
         self._checks_norm = not keeps_norm(job, program)
         self._parts = {
             name: [list(split_observable(observable)) for observable in output.observables]
@@ -82,10 +81,8 @@ class Sweep:
                 self._rows = SmallRows(backend, job, self._legs, shots, self._quregs, self._stop, resources)
             else:
                 self._rows = LargeRow(backend, job, self._quregs, self._stop, resources)
-            self._adjoint, size = (
-                Adjoint(self._rows, self._legs, _most_dropped(backend, job)),
-                1 << self._rows.system.row_bits,
-            )
+            self._adjoint = Adjoint(self._rows, self._legs, _most_dropped(backend, job))
+            size = 1 << self._rows.system.row_bits
             for batch in (points[start : start + size] for start in points[::size]):
                 advance = part_of(progress, batch.start, batch.stop, len(points))
                 for name, value in self._run_batch(batch, advance):
