@@ -178,7 +178,9 @@ def _submission(job: CheckedJob, limits: ServiceLimits) -> Submission:
         trajectories=job.trajectories,
         warnings=job.warnings,
     )
-    return Submission(description, job.to_bytes(), job.qureg, job.quregs_read, job.if_version, job.size_remedy)
+    return Submission(
+        description, job.to_bytes(), job.qureg, job.quregs_read, job.if_version, job.size_remedy, job.result_bytes
+    )
 
 
 def _check_qureg(body: bytes, limits: ServiceLimits, quregs: _Shapes) -> NewQureg:

@@ -64,6 +64,8 @@ class CheckedJob:
     warnings: tuple[str, ...]
     size_remedy: str = ""
     """How to ask for a smaller state, should this one fit no worker. Only admission needs it, so it is not stored."""
+    result_bytes: int = 0
+    """An upper estimate, also for admission alone."""
 
     @property
     def num_qubits(self) -> int:
@@ -115,7 +117,7 @@ class CheckedJob:
         raise ValueError("The circuit is more than a list of operators. Use program().")
 
     def to_bytes(self) -> bytes:
-        kept = [field.name for field in fields(self) if field.name != "size_remedy"]
+        kept = [field.name for field in fields(self) if field.name not in ("size_remedy", "result_bytes")]
         return stored.encode_job({name: getattr(self, name) for name in kept})
 
     @classmethod
@@ -208,6 +210,7 @@ def check_request(request: JobRequest, budget: Budget, quregs: Mapping[str, Stat
         readout_error=readout_error,
         warnings=(*_warn_of_unused(unused), *read.warnings, *choice.warnings),
         size_remedy=size_remedy,
+        result_bytes=budget.spent_by_job("max_result_bytes"),
     )
 
 

@@ -58,6 +58,7 @@ class Submission(NamedTuple):
     quregs_read: tuple[str, ...] = ()
     if_version: int | None = None
     size_remedy: str = ""
+    result_bytes: int = 0
 
 
 class Idempotency(NamedTuple):
