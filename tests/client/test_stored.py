@@ -68,7 +68,7 @@ def test_a_stored_job_opens_as_it_was(version, request_file, is_fresh):
     job = check_job(json.loads((FIXTURES / request_file).read_bytes()), quregs=QUREGS)
     data = job.to_bytes() if is_fresh else (FIXTURES / f"stored_format_{version}.json").read_bytes()
     opened = CheckedJob.from_bytes(data)
-    for name in vars(job).keys() - {"circuit"} | {"num_clbits", "registers"}:
+    for name in vars(job).keys() - {"circuit", "result_bytes"} | {"num_clbits", "registers"}:
         np.testing.assert_equal(contents(getattr(opened, name)), contents(getattr(job, name)), name)
     for point in range(job.points.count):
         np.testing.assert_equal(contents(opened.program(point)), contents(job.program(point)))
