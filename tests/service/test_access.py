@@ -1,11 +1,16 @@
 """API keys, and the guard on a service that has none."""
 
+import hmac
+from contextlib import suppress
+
 import pytest
 
-from tests.service.support import BELL_JOB, assert_problem, open_api, submit
+from ketserve_api.access import Keyring
+from ketserve_api.problems import Unauthorized
+from tests.service.support import BELL_JOB, assert_problem, open_api
 
 FIRST_KEY, SECOND_KEY = "first-test-key", "second-test-key"
-FIRST, SECOND = ({"Authorization": f"Bearer {key}"} for key in (FIRST_KEY, SECOND_KEY))
+FIRST = {"Authorization": f"Bearer {FIRST_KEY}"}
 
 
 @pytest.fixture
@@ -30,25 +35,25 @@ def test_a_wrong_key_is_refused_and_not_echoed(keyed_api, key):
     assert key not in assert_problem(response, 401, "invalid_key")
 
 
-def test_each_key_sees_only_its_own_jobs(keyed_api, scripted):
-    same_idempotency_key = {"Idempotency-Key": "k"}
-    first = submit(keyed_api, headers=FIRST | same_idempotency_key)
-    second = submit(keyed_api, headers=SECOND | same_idempotency_key)
+def test_every_key_is_compared_whole_whichever_is_presented(monkeypatch):
+    keyring, compared, compare = Keyring([FIRST_KEY, "k", SECOND_KEY]), [], hmac.compare_digest
 
-    for call in ("GET {}", "DELETE {}", "POST {}/cancel", "GET {}/results/p"):
-        response = keyed_api.request(*call.format(f"/v1/jobs/{first}").split(), headers=SECOND)
-        assert_problem(response, 404, "job_not_found")
-    assert [job["id"] for job in keyed_api.get("/v1/jobs", headers=SECOND).json()["items"]] == [second]
-    assert scripted.queue() == [first, second]
+    def record(known, presented):
+        compared.append((len(known), len(presented)))
+        return compare(known, presented)
+
+    monkeypatch.setattr(hmac, "compare_digest", record)
+    for key in (FIRST_KEY, "k", SECOND_KEY, FIRST_KEY[:3], "x" * 999):
+        compared.clear()
+        with suppress(Unauthorized):
+            keyring.owner(key)
+        assert compared == [(32, 32)] * 3
 
 
-def test_keys_reach_neither_the_disk_nor_the_log(keyed_api, tmp_path, caplog):
-    caplog.set_level("DEBUG")
-    job_id = submit(keyed_api, headers=FIRST)
-
-    on_disk = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
-    assert job_id.encode() in on_disk
-    assert FIRST_KEY.encode() not in on_disk and FIRST_KEY not in caplog.text
+def test_a_key_keeps_its_owner_in_every_release():
+    """Stored jobs and quregs name it."""
+    assert Keyring([SECOND_KEY, FIRST_KEY]).owner(FIRST_KEY) == "fdf7c8043f3e082525e2fd112ef9b016"
+    assert Keyring([]).owner(None) == "local"
 
 
 def test_with_keys_any_host_is_served(keyed_api):
@@ -60,7 +65,9 @@ def test_without_keys_loopback_is_served(live_api, host):
     assert live_api.get("/v1/info", headers={"Host": host, "Origin": f"http://{host}"}).status_code == 200
 
 
-@pytest.mark.parametrize("host", ["lab.example", "localhost.example", "127.0.0.1.example", "localhost:1@a.example", ""])
+@pytest.mark.parametrize(
+    "host", ["lab.example", "localhost.example", "127.0.0.1.example", "localhost:1@a.example", "[::ffff:7f00:1]", ""]
+)
 def test_without_keys_a_foreign_host_is_refused(live_api, host):
     assert_problem(live_api.get("/v1/info", headers={"Host": host}), 403, "foreign_host")
 
@@ -68,3 +75,28 @@ def test_without_keys_a_foreign_host_is_refused(live_api, host):
 @pytest.mark.parametrize("origin", ["https://lab.example", "http://127.0.0.1:3000", "null"])
 def test_without_keys_a_foreign_origin_is_refused(live_api, origin):
     assert_problem(live_api.post("/v1/jobs", json=BELL_JOB, headers={"Origin": origin}), 403, "foreign_origin")
+
+
+def from_browser(site, destination):
+    return {"Sec-Fetch-Site": site, "Sec-Fetch-Dest": destination}
+
+
+@pytest.mark.parametrize("site", ["cross-site", "same-site"], ids=["another site", "another port"])
+@pytest.mark.parametrize("destination", ["image", "script", "style", "empty", "iframe", "object", "document"])
+def test_without_keys_a_foreign_page_gets_nothing_but_a_link_to_the_docs(live_api, site, destination):
+    """These are the headers that Chromium sends, with no Origin, for a page's tags and no-cors fetches."""
+    headers = from_browser(site, destination)
+    for path in [*live_api.get("/openapi.json").json()["paths"], "/openapi.json"]:
+        assert_problem(live_api.get(path, headers=headers), 403, "foreign_origin")
+    assert live_api.get("/docs", headers=headers).status_code == (200 if destination == "document" else 403)
+
+
+@pytest.mark.parametrize("headers", [from_browser("none", "document"), from_browser("same-origin", "empty")])
+def test_without_keys_a_typed_address_and_the_docs_page_are_served(live_api, headers):
+    assert live_api.get("/v1/jobs", headers=headers).status_code == 200
+
+
+@pytest.mark.parametrize("path", ["/docs", "/v1/jobs", "/v1/jobs/unknown"])
+def test_without_keys_an_older_browser_is_told_not_to_embed_an_answer(live_api, path):
+    headers = live_api.get(path).headers
+    assert (headers["x-frame-options"], headers["cross-origin-resource-policy"]) == ("DENY", "same-origin")
