@@ -10,6 +10,7 @@ def _fixed(*rows: list[complex]) -> Complexes:
 
 
 _ROOT_HALF = 0.5**0.5
+_IDENTITIES = {size: np.eye(size) for size in (2, 4)}
 IDENTITY = _fixed([1, 0], [0, 1])
 X = _fixed([0, 1], [1, 0])
 Y = _fixed([0, -1j], [1j, 0])
@@ -32,10 +33,11 @@ def pair(first: Complexes, second: Complexes) -> Complexes:
 
 def phase(angles: Reals) -> Complexes:
     """e^(i angle), exact at the floats nearest to small multiples of pi/2, so that the planner sees true zeros."""
-    factors = np.exp(1j * angles)
+    factors: Complexes = np.exp(1j * angles)
     quarters = angles / (np.pi / 2)
-    exact = (quarters == np.rint(quarters)) & (np.abs(quarters) <= 16)
-    return np.asarray(np.where(exact, np.rint(factors), factors), np.complex128)
+    if np.count_nonzero(whole := quarters == np.rint(quarters)):
+        np.rint(factors, out=factors, where=whole & (np.abs(quarters) <= 16))
+    return factors
 
 
 def _cos_sin_of_half(angles: Reals) -> tuple[Reals, Reals]:
@@ -60,7 +62,7 @@ def _on_two_states(low: int, high: int, blocks: Complexes) -> Complexes:
 def rotation(generator: Complexes, theta: Reals) -> Complexes:
     """e^(-i theta G / 2) for one generator or for one an angle. Each must square to the identity."""
     cos, sin = _cos_sin_of_half(theta[:, None, None])
-    return np.asarray(cos * np.eye(generator.shape[-1]) - 1j * sin * generator, np.complex128)
+    return np.asarray(cos * _IDENTITIES[generator.shape[-1]] - 1j * sin * generator, np.complex128)
 
 
 def p(lam: Reals) -> Complexes:

@@ -15,7 +15,7 @@ _TABLE_RANK_BY_KIND = np.array([{Kind.MATRIX: 2, Kind.KRAUS: 2, Kind.DIAGONAL: 1
 def starts_of(lengths: Integers) -> Integers:
     """Where stretches of these lengths begin when laid end to end, and then where the last one ends."""
     starts = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=starts[1:])
+    lengths.cumsum(out=starts[1:])
     return starts
 
 

@@ -70,11 +70,13 @@ def _rotations(uses: Integers, x_masks: Integers, z_masks: Integers, angles: Rea
     weights = np.bitwise_count(supports)
     for weight in np.unique(weights).tolist():
         chosen = np.flatnonzero(weights == weight)
-        targets = set_bits(supports[chosen], weight)
-        has_x, has_z = (masks[chosen, None] >> targets & 1 for masks in (x_masks, z_masks))
+        distinct_supports, support_rows = np.unique(supports[chosen], return_inverse=True)
+        # As bytes, since millions of strings may have dozens of qubits each.
+        targets = set_bits(distinct_supports, weight).astype(np.int8)[support_rows]
         distinct_angles, rows = np.unique(angles[chosen], return_inverse=True)
         steps = 3 * chosen
         if weight in _GENERATORS:
+            has_x, has_z = (masks[chosen, None] >> targets & 1 for masks in (x_masks, z_masks))
             letters = (has_x + 2 * has_z) @ 4 ** np.arange(weight)
             distinct, rows = np.unique(16 * rows + letters, return_inverse=True)
             data = matrices.rotation(_GENERATORS[weight][distinct % 16], distinct_angles[distinct // 16])
@@ -84,12 +86,19 @@ def _rotations(uses: Integers, x_masks: Integers, z_masks: Integers, angles: Rea
         if weight == 0:
             yield Batch(Kind.DIAGONAL, uses[chosen], targets, even, rows, steps)
             continue
-        owners, slots = np.nonzero(has_x)
-        turned = targets[owners, slots, None]
-        change = Batch(Kind.MATRIX, uses[chosen][owners], turned, TO_Z_BASIS, has_z[owners, slots], controllable=False)
+        owners, turned = _each_bit(x_masks[chosen])
+        is_y = z_masks[chosen][owners] >> turned & 1
+        change = Batch(Kind.MATRIX, uses[chosen][owners], turned[:, None], TO_Z_BASIS, is_y, controllable=False)
         yield change._replace(steps=steps[owners])
         yield Batch(Kind.PARITY, uses[chosen], targets, np.hstack([even, even.conj()]), rows, steps + 1)
         yield change._replace(data=TO_Z_BASIS.conj().mT, steps=steps[owners] + 2)
+
+
+def _each_bit(masks: Integers) -> tuple[Integers, Integers]:
+    """For every one in the masks, lowest first: the index of its mask, and its place."""
+    having = np.flatnonzero(masks)
+    rows, places = np.nonzero(np.unpackbits(masks[having, None].astype("<i8").view(np.uint8), 1, bitorder="little"))
+    return having[rows], places
 
 
 def set_bits(masks: Integers, weight: int) -> Integers:

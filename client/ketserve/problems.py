@@ -56,12 +56,18 @@ class Problem(Exception):
         return Problem(self.message, ".".join(filter(None, (parent, self.place))), self.code)
 
 
-@contextmanager
-def at(place: str) -> Iterator[None]:
-    try:
-        yield
-    except Problem as problem:
-        raise problem.under(place) from None
+class at:
+    """Puts the problems raised inside under a place. It is entered too often to be a generator."""
+
+    def __init__(self, place: str) -> None:
+        self._place = place
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Problem):
+            raise error.under(self._place) from None
 
 
 @contextmanager

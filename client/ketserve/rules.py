@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ketserve import matrices
 from ketserve.circuit import OpGroup
@@ -17,7 +18,7 @@ class Batch(NamedTuple):
     kind: Kind
     uses: Integers
     """The use of the op that each operator belongs to."""
-    targets: Integers
+    targets: NDArray[np.integer]
     data: Complexes
     """Distinct matrices or tables, along the first axis."""
     data_rows: Integers | int

@@ -61,6 +61,8 @@ def contents(value):
         (2, "dynamic_request.json"),
         (3, "swept_request.json"),
         ("3_gradient", "gradient_request.json"),
+        (4, "swept_request.json"),
+        ("4_dynamic", "dynamic_request.json"),
     ],
 )
 @pytest.mark.parametrize("is_fresh", [False, True])
@@ -100,8 +102,8 @@ def test_shots_of_format_1_read_the_same_qubits(sources):
 
 @pytest.mark.parametrize("decode", [CheckedJob.from_bytes, stored.decode_changes])
 def test_a_later_format_is_not_misread(decode):
-    with pytest.raises(KetserveError, match="format 4"):
-        decode(b'{"format": 4}')
+    with pytest.raises(KetserveError, match="format 5"):
+        decode(b'{"format": 5}')
 
 
 @pytest.mark.parametrize("state", [*STATES, CopiedState("source")])

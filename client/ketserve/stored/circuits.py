@@ -3,33 +3,68 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ketserve.circuit import Circuit, OpGroup
 from ketserve.conditions import Equals, Formula
 from ketserve.program import Collapse, Combine, Condition, Measure, Record, Reset, SetAmplitudes
 from ketserve.steps import Repeat, Span, Step
 from ketserve.stored.documents import Document, decode_array
 
+_COLUMNS = ("positions", "qubits", "params", "control_masks", "control_values", "formulas")
+
 
 def pack_circuit(circuit: Circuit) -> Document:
     numbers: dict[Condition, int] = {}
     steps = _pack_steps(circuit.steps, numbers)
-    groups = [group._asdict() for group in circuit.groups]
-    return circuit._asdict() | {"groups": groups, "steps": steps, "conditions": list(map(_pack_condition, numbers))}
+    conditions = list(map(_pack_condition, numbers))
+    return circuit._asdict() | pack_groups(circuit.groups) | {"steps": steps, "conditions": conditions}
 
 
 def unpack_circuit(stored: Document) -> Circuit:
     conditions = dict(enumerate(map(_unpack_condition, stored.pop("conditions"))))
     steps = [_unpack_step(step, conditions) for step in stored.pop("steps")]
-    groups = list(map(_unpack_group, stored.pop("groups")))
+    groups = _unpack_groups(stored.pop("groups"), stored.pop("columns"))
     return Circuit(groups=groups, steps=steps, **stored)
 
 
-def _unpack_group(stored: Document) -> OpGroup:
-    name, inverse, fields = (stored.pop(key) for key in ("name", "inverse", "fields"))
-    columns, fields = (
-        {key: array and decode_array(array) for key, array in arrays.items()} for arrays in (stored, fields)
-    )
-    return OpGroup(name, inverse, **columns, fields=fields)
+def pack_groups(groups: Sequence[OpGroup]) -> Document:
+    """With each column of all the groups end to end, because a short array costs far more than its numbers."""
+    columns = {
+        name: np.concatenate(arrays, axis=None)
+        for name in _COLUMNS
+        if (arrays := [array for group in groups if (array := getattr(group, name)) is not None])
+    }
+    outlines = [
+        (one.name, one.inverse, *one.qubits.shape, one.params.shape[1], one.formulas is not None, one.fields)
+        for one in groups
+    ]
+    return {"groups": outlines, "columns": columns}
+
+
+def _unpack_groups(outlines: list[list[Any]], stored_columns: Document) -> list[OpGroup]:
+    columns = {name: decode_array(column) for name, column in stored_columns.items()}
+    groups = []
+    uses = qubits = params = formulas = slice(0, 0)
+    for name, inverse, count, width, num_params, has_formulas, fields in outlines:
+        uses = slice(uses.stop, uses.stop + count)
+        qubits = slice(qubits.stop, qubits.stop + count * width)
+        params = slice(params.stop, params.stop + count * num_params)
+        formulas = slice(formulas.stop, formulas.stop + count * num_params * has_formulas)
+        groups.append(
+            OpGroup(
+                name,
+                inverse,
+                columns["positions"][uses],
+                columns["qubits"][qubits].reshape(count, width),
+                columns["params"][params].reshape(count, num_params),
+                columns["control_masks"][uses],
+                columns["control_values"][uses],
+                fields and {field: decode_array(array) for field, array in fields.items()},
+                columns["formulas"][formulas].reshape(count, num_params) if has_formulas else None,
+            )
+        )
+    return groups
 
 
 def _pack_condition(condition: Condition) -> Document:

@@ -11,8 +11,9 @@ from ketserve.errors import KetserveError
 
 Document = dict[str, Any]
 
-_SHORT_ARRAY = 16
+_SHORT_ARRAY = 64
 _MOST_INLINE_BYTES = 1 << 12
+_WIDE_TYPES = {"f": np.float64, "c": np.complex128}
 
 
 def dump(version: int, document: Document, has_tail: bool = False) -> bytes:
@@ -20,7 +21,8 @@ def dump(version: int, document: Document, has_tail: bool = False) -> bytes:
     tail, starts = [b"\0"], [0]
 
     def encode(array: NDArray[Any]) -> Document:
-        fields, data = _describe(array)
+        fields = encode_array(array)
+        data = fields.pop("tail")
         if not has_tail or len(data) <= _MOST_INLINE_BYTES:
             return fields | {"base64": b64encode(data).decode()}
         tail.append(data)
@@ -46,15 +48,15 @@ def load(stored: bytes, subject: str, latest: int) -> Document:
     return document
 
 
-def _describe(array: NDArray[Any]) -> tuple[Document, bytes]:
-    """Raw bytes load many times faster than lists of numbers. Integers take the narrowest type."""
+def encode_array(array: NDArray[Any]) -> Document:
+    """As `load` gives it. Raw bytes load many times faster than lists of numbers. Integers take the narrowest type."""
     if array.dtype.kind == "i" and array.size > _SHORT_ARRAY:
         lowest, highest = int(array.min()), int(array.max())
         array = array.astype(np.min_scalar_type(highest if lowest >= 0 else min(lowest, -highest - 1)))
-    return {"dtype": array.dtype.str, "shape": array.shape}, array.tobytes()
+    return {"dtype": array.dtype.str, "shape": array.shape, "tail": array.tobytes()}
 
 
 def decode_array(stored: Document) -> NDArray[Any]:
     data = stored["tail"] if "tail" in stored else b64decode(stored["base64"])
-    array = np.frombuffer(data, stored["dtype"]).reshape(stored["shape"])
-    return array.astype({"f": np.float64, "c": np.complex128}.get(array.dtype.kind, np.int64))
+    array = np.ndarray(stored["shape"], stored["dtype"], data)
+    return array.astype(_WIDE_TYPES.get(array.dtype.kind, np.int64))

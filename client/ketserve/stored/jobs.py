@@ -14,10 +14,10 @@ from ketserve.points import NO_PARAMETERS, Points
 from ketserve.states import StateShape
 from ketserve.stored.circuits import pack_circuit, unpack_circuit
 from ketserve.stored.documents import Document, decode_array, dump, load
-from ketserve.stored.migrations import from_format_1, from_format_2
+from ketserve.stored.migrations import from_format_1, from_format_2, from_format_3
 from ketserve.stored.states import pack_state, unpack_state
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _OUTPUT_TYPES: dict[str, type[Output]] = {
     "probabilities": output_types.Probabilities,
     "amplitudes": output_types.Amplitudes,
@@ -47,7 +47,7 @@ def encode_job(job: Mapping[str, Any]) -> bytes:
 
 def decode_job(stored: bytes) -> dict[str, Any]:
     job = load(stored, "job", FORMAT_VERSION)
-    for migrate in (from_format_1, from_format_2)[job.pop("format") - 1 :]:
+    for migrate in (from_format_1, from_format_2, from_format_3)[job.pop("format") - 1 :]:
         job = migrate(job)
     return job | {
         "circuit": unpack_circuit(job["circuit"]),

@@ -1,6 +1,8 @@
 """Rewrites the documents of earlier releases in the next format."""
 
-from ketserve.stored.documents import Document
+from ketserve.circuit import OpGroup
+from ketserve.stored.circuits import pack_groups
+from ketserve.stored.documents import Document, decode_array, encode_array
 
 
 def from_format_1(job: Document) -> Document:
@@ -33,6 +35,18 @@ def from_format_2(job: Document) -> Document:
             observables = {"lengths": strings[0]["shape"], "strings": strings, "diagonals": [(0, diagonals)]}
             output |= {"observables": observables, "is_list": False}
     return job | {"points": None, "trajectories": None, "readout_error": None, "warnings": []}
+
+
+def from_format_3(job: Document) -> Document:
+    """Format 3 gave each group of ops its own arrays."""
+    groups = []
+    for stored in job["circuit"]["groups"]:
+        name, inverse, fields = (stored.pop(key) for key in ("name", "inverse", "fields"))
+        arrays = {column: array and decode_array(array) for column, array in stored.items()}
+        groups.append(OpGroup(name, inverse, **arrays, fields=fields))
+    packed = pack_groups(groups)
+    packed["columns"] = {name: encode_array(column) for name, column in packed["columns"].items()}
+    return job | {"circuit": job["circuit"] | packed}
 
 
 def _output_from_format_1(output: Document, circuit: Document, measured: dict[int, int]) -> Document:
