@@ -9,10 +9,12 @@ from ketserve import __version__
 from ketserve_api import batch_routes, job_routes, openapi, qureg_routes, service_routes
 from ketserve_api.access import Keyring, LoopbackGuard
 from ketserve_api.dependencies import Service
+from ketserve_api.metrics import Exporter, RequestTimer
 from ketserve_api.problems import handle_errors
 from ketserve_api.settings import ApiSettings
 from ketserve_store.janitor import sweeping
 from ketserve_store.jobs import JobStore
+from ketserve_store.quotas import Quotas
 from ketserve_store.quregs import QuregStore
 
 _SWEEP_EVERY_S = 1
@@ -20,12 +22,9 @@ _SWEEP_EVERY_S = 1
 
 def create_app(settings: ApiSettings) -> FastAPI:
     limits = settings.limits
-    store = JobStore(
-        settings.redis_url,
-        retention_s=limits.retention_s,
-        max_queue_s=limits.max_queue_s,
-        max_pending_jobs=limits.max_pending_jobs,
-    )
+    quotas = Quotas(limits.max_pending_jobs, limits.max_stored_bytes, limits.max_qureg_bytes)
+    store = JobStore(settings.redis_url, retention_s=limits.retention_s, max_queue_s=limits.max_queue_s, quotas=quotas)
+    exporter = Exporter(settings.data_dir)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -42,7 +41,9 @@ def create_app(settings: ApiSettings) -> FastAPI:
         redoc_url=None,
         redirect_slashes=False,
     )
-    app.state.service = Service(store, QuregStore(store), settings.data_dir, limits, Keyring(settings.api_keys))
+    app.state.service = Service(
+        store, QuregStore(store), settings.data_dir, limits, Keyring(settings.api_keys), exporter
+    )
     routers = (job_routes.router, batch_routes.router, qureg_routes.router, service_routes.router)
     for router in routers:
         app.include_router(router)
@@ -50,4 +51,5 @@ def create_app(settings: ApiSettings) -> FastAPI:
     openapi.complete_document(app, [route for router in routers for route in router.routes])
     if not settings.api_keys:
         app.add_middleware(LoopbackGuard)
+    app.add_middleware(RequestTimer, exporter.requests)
     return app

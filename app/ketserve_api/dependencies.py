@@ -9,6 +9,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field
 
 from ketserve_api.access import Keyring
+from ketserve_api.metrics import Exporter
 from ketserve_api.settings import ServiceLimits
 from ketserve_store.jobs import JobStore
 from ketserve_store.quregs import QuregStore
@@ -25,6 +26,7 @@ class Service:
     data_dir: Path
     limits: ServiceLimits
     keyring: Keyring
+    exporter: Exporter
 
 
 @dataclass(frozen=True)

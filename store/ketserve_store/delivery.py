@@ -64,7 +64,7 @@ class _QueueWorker(SimpleWorker):
         try:
             while not self._should_stop():
                 self.heartbeat()
-                self._store.restore_queue()
+                self._store.prepare_queue()
                 with suppress(DequeueTimeout):
                     return Queue.dequeue_any(
                         self.queues,

@@ -17,6 +17,10 @@ class StorageFull(Unavailable):
     """Redis has reached its memory limit, or the data directory's disk is full."""
 
 
+class LaterFormat(Unavailable):
+    """A later release wrote the data in Redis, so this one leaves it alone."""
+
+
 class OverQuota(KetserveError):
     """The caller's key has as much as it may have. The same call may succeed later."""
 
@@ -73,4 +77,6 @@ def translating_redis_errors() -> Iterator[None]:
     except OutOfMemoryError as error:
         raise storage_full() from error
     except RedisError as error:
+        if (detail := str(error).removeprefix("LATERFORMAT ")) != str(error):
+            raise LaterFormat("unknown_format", detail) from error
         raise Unavailable("no_redis", "Redis is not available. Try again shortly.") from error

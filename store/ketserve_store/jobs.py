@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import logging
 import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
@@ -17,21 +16,24 @@ from redis.asyncio import BlockingConnectionPool, Redis
 from ketserve.results import JobPage, Status, WorkerInfo
 from ketserve_store.budgets import describe_room, working_bytes
 from ketserve_store.errors import Conflict, NotFound, Unavailable, no_such_job, translating_redis_errors
+from ketserve_store.events import log_event
+from ketserve_store.metrics import Metrics
+from ketserve_store.quotas import Quotas
+from ketserve_store.reaper import reap_forever
 from ketserve_store.records import RESULTS_BLOB, Idempotency, JobRecord, Manifest, Submission, array_blob, stderr_blob
 from ketserve_store.refusals import idempotency_conflict, job_refusal
-from ketserve_store.scripts import LEASE_S, SOCKET_TIMEOUT_S, Argument, script_source
+from ketserve_store.scripts import SOCKET_TIMEOUT_S, Argument, script_source
 from ketserve_store.waiters import Waiters
-
-log = logging.getLogger(__name__)
 
 _CONNECTIONS = 32
 _POLL_S = 2
-_REAP_EVERY_S = 1
-_EXPIRE_AT_ONCE = 500
 _READ_AT_ONCE = 250
 _HELD_RESULT_BYTES = 16 << 20
 """A read fetches this much of its jobs' results at once, and the rest as they are sent."""
 _MOST_JOBS_ON_LOOP = 50
+_SMALL_INDEX_BITS = 16
+_SMALL_STORED_BYTES = 256 << 10
+"""Jobs within these two, and on no qureg, may be claimed and committed in groups."""
 
 _Made = TypeVar("_Made")
 
@@ -56,7 +58,7 @@ async def off_loop_if_many(num_jobs: int, work: Callable[[], _Made]) -> _Made:
 
 
 class JobStore:
-    def __init__(self, redis_url: str, *, retention_s: float, max_queue_s: float, max_pending_jobs: int) -> None:
+    def __init__(self, redis_url: str, *, retention_s: float, max_queue_s: float, quotas: Quotas) -> None:
         # A blocking pool makes a burst of requests queue for connections instead of failing.
         pool = BlockingConnectionPool.from_url(
             redis_url, max_connections=_CONNECTIONS, timeout=SOCKET_TIMEOUT_S, socket_timeout=SOCKET_TIMEOUT_S
@@ -65,7 +67,7 @@ class JobStore:
         self._script = cache(lambda function: self._redis.register_script(script_source(function)))
         self._waiters = Waiters(self._redis)
         self._lifetimes = {"retention_s": str(retention_s), "max_queue_s": str(max_queue_s)}
-        self._max_pending_jobs = max_pending_jobs
+        self.quotas = json.dumps(quotas._asdict())
         self.is_closing = False
 
     @asynccontextmanager
@@ -74,7 +76,7 @@ class JobStore:
         # On Python 3.11 redis-py can swallow a cancellation. Unlike asyncio, anyio repeats one until the task ends.
         async with self._redis, anyio.create_task_group() as group:
             group.start_soon(self._waiters.listen)
-            group.start_soon(self._reap_forever)
+            group.start_soon(reap_forever, self.call)
             yield
             group.cancel_scope.cancel()
 
@@ -92,7 +94,7 @@ class JobStore:
             len(submissions), lambda: json.dumps([self.job_fields(owner, one) | shared for one in submissions])
         )
         stored = await self._add(submissions, fields, is_batch=is_batch)
-        return await off_loop_if_many(len(submissions), lambda: JobRecord.decode_each(stored))
+        return await off_loop_if_many(len(submissions), lambda: _log_accepted(JobRecord.decode_each(stored)))
 
     async def add_task(self, submission: Submission, fields: Mapping[str, str]) -> JobRecord:
         return JobRecord.decode_only(await self._add([submission], json.dumps([fields]), is_batch=False))
@@ -118,9 +120,12 @@ class JobStore:
             "owner": owner,
             "description": described.model_dump_json(),
             "memory_bytes": str(working_bytes(described.shape, described.num_states, on_qureg=bool(on_qureg))),
+            "result_bytes": str(submission.result_bytes),
         }
         if quregs := [*on_qureg, *submission.quregs_read]:
             fields |= {"quregs": " ".join(quregs), "caller": owner}
+        elif _is_small(submission):
+            fields["is_small"] = "1"
         if submission.qureg:
             fields["qureg"] = submission.qureg
         if submission.if_version is not None:
@@ -171,12 +176,17 @@ class JobStore:
         return JobPage(items=[record.summary() for record in records], next=following)
 
     async def cancel(self, owner: str, job_id: str) -> None:
-        if not await self.call("cancel", owner, job_id):
-            raise no_such_job()
+        await self._end("cancel", owner, job_id)
 
     async def delete(self, owner: str, job_id: str) -> None:
-        if not await self.call("delete", owner, job_id):
-            raise no_such_job()
+        await self._end("delete", owner, job_id)
+
+    async def usage(self, owner: str) -> dict[str, int]:
+        """What the owner has of each quota."""
+        return dict(json.loads(await self.call("read_usage", owner)))
+
+    async def metrics(self) -> Metrics:
+        return Metrics.model_validate_json(await self.call("read_metrics"))
 
     async def live_workers(self) -> list[WorkerInfo]:
         return [
@@ -184,8 +194,14 @@ class JobStore:
             for info, *load in await self.call("list_workers")
         ]
 
+    async def _end(self, function: Literal["cancel", "delete"], owner: str, job_id: str) -> None:
+        if not (earlier_status := await self.call(function, owner, job_id)):
+            raise no_such_job()
+        if earlier_status in (b"queued", b"running"):
+            log_event(job_id, "cancelled")
+
     async def _add(self, submissions: Sequence[Submission], fields: str, *, is_batch: bool) -> bytes:
-        answer = await self.call("submit", fields, self._max_pending_jobs, *(one.request for one in submissions))
+        answer = await self.call("submit", fields, self.quotas, *(one.request for one in submissions))
         if answer[0] != b"accepted":
             raise job_refusal(answer, submissions, is_batch=is_batch)
         return bytes(answer[1])
@@ -234,22 +250,17 @@ class JobStore:
                 raise no_such_job()
             yield piece
 
-    async def _reap_forever(self) -> None:
-        reachable_since: float | None = time.monotonic()
-        while True:
-            await asyncio.sleep(_REAP_EVERY_S)
-            try:
-                while await self.call("expire_due", _EXPIRE_AT_ONCE) == _EXPIRE_AT_ONCE:
-                    pass
-                reachable_since = reachable_since or time.monotonic()
-                # Leases also run out while Redis is down, so workers get one lease's time to speak up again.
-                if time.monotonic() - reachable_since > LEASE_S and (moved := await self.call("rescue_jobs")):
-                    log.warning("Moved %d jobs away from workers that fell silent", moved)
-            except Unavailable as error:
-                if reachable_since:
-                    log.warning("Redis is not available: %s", error.__cause__)
-                reachable_since = None
-
     async def call(self, function: str, *arguments: Argument) -> Any:
         with translating_redis_errors():
             return await self._script(function)(args=arguments)
+
+
+def _is_small(job: Submission) -> bool:
+    stored_bytes = len(job.request) + job.result_bytes
+    return job.description.shape.index_bits <= _SMALL_INDEX_BITS and stored_bytes <= _SMALL_STORED_BYTES
+
+
+def _log_accepted(records: list[JobRecord | None]) -> list[JobRecord | None]:
+    for record in filter(None, records):
+        log_event(record.id, "accepted", qureg_id=record.qureg)
+    return records

@@ -61,7 +61,9 @@ class QuregStore:
         task = self._task_fields(owner, "create", Submission(_describe_task(new.shape), b"", qureg_id, sources))
         neighbours = " ".join(dict.fromkeys(filter(None, (new.source, new.near))))
         as_text = {name: str(value) for name, value in fields.items()}
-        answer = await self._call("create_qureg", json.dumps(as_text), new.journal_entry, neighbours, json.dumps(task))
+        answer = await self._call(
+            "create_qureg", json.dumps(as_text), new.journal_entry, neighbours, json.dumps(task), self._jobs.quotas
+        )
         if answer[0] != b"accepted":
             raise refusal(answer, "num_qubits", new.shape)
         if (qureg := QuregRecord.decode_only(answer[1])).id != qureg_id:

@@ -5,11 +5,11 @@ from functools import partial
 
 from ketserve.errors import InvalidRequest, KetserveError
 from ketserve.operators import Precision
-from ketserve.problems import plural
 from ketserve.sizing import max_qubits
 from ketserve.states import StateShape
 from ketserve_store.budgets import working_bytes
-from ketserve_store.errors import Conflict, OverQuota, Unavailable, no_such_qureg, no_worker, storage_full
+from ketserve_store.errors import Conflict, Unavailable, no_such_qureg, no_worker, storage_full
+from ketserve_store.quotas import quota_refusal
 from ketserve_store.records import Submission
 
 
@@ -59,17 +59,8 @@ def refusal(
             return Unavailable("no_worker", f"The qureg's worker, {worker}, is not ready. Try again when it is back.")
         case ["full"]:
             return storage_full()
-        case ["too_many_pending", int(), int(count), int(limit)] if count > limit:
-            return InvalidRequest(
-                "limit_exceeded",
-                f"jobs: {count:,} jobs, but a key may have {limit:,} pending (max_pending_jobs). Send smaller batches.",
-            )
-        case ["too_many_pending", int(pending), int(count), int(limit)]:
-            return OverQuota(
-                "too_many_pending_jobs",
-                f"This key has {plural(pending, 'job')} queued or running, and {count:,} more would pass its limit of "
-                f"{limit:,} (max_pending_jobs). Try again when some have ended, or cancel some.",
-            )
+        case ["over_quota", str(quota), int(used), int(asked), int(limit)]:
+            return quota_refusal(quota, used, asked, limit)
         case ["too_large", int(budget)]:
             return InvalidRequest(
                 "too_many_qubits", f"{need}, and the largest worker has {budget:,}. {what_fits(budget)}."

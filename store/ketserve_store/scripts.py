@@ -8,13 +8,16 @@ from redis import Redis
 
 from ketserve_store.errors import translating_redis_errors
 
-FORMAT = 3
-"""The version of stored job and qureg records. Change it when an older release could misread a newer record."""
+FORMAT = 4
+"""The version of what Redis holds. Raise it, with a step in upgrade.lua, when an older release could misread that."""
 FINISHED_CHANNEL = "ketserve:finished"
 LEASE_S = 10
 SOCKET_TIMEOUT_S = 10
+BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30, 60, 300, 1800, 7200)
+"""The bounds of the histograms of jobs' times. Redis counts by position, so they are part of the format."""
 
-_LIBRARY_FILES = ("layout", "quregs", "transitions", "placement", "admission", "api", "qureg_api", "worker")
+_BASICS = ("layout", "tallies", "quotas", "quregs", "transitions", "placement", "moving", "upgrade")
+_LIBRARY_FILES = (*_BASICS, "admission", "api", "qureg_api", "worker")
 # A full Redis refuses only what adds bulk, so that jobs can still end and be deleted.
 _REFUSED_WHEN_FULL = ("submit", "create_qureg", "stage_piece")
 
@@ -28,9 +31,14 @@ def script_source(function: str) -> str:
         [
             f"#!lua{flags}",
             f"local FORMAT, FINISHED_CHANNEL = {FORMAT}, '{FINISHED_CHANNEL}'",
+            f"local BUCKETS_S = {{{', '.join(map(str, BUCKETS_S))}}}",
             *((files(__package__) / "lua" / f"{name}.lua").read_text("utf-8") for name in _LIBRARY_FILES),
+            "local refusal = upgrade()",
+            "if refusal then return refusal end",
             # Lua cannot unpack thousands of values, so a function that takes a list reads it from ARGV.
-            f"return {function}(unpack(ARGV, 1, math.min(#ARGV, 16)))",
+            f"local answer = {function}(unpack(ARGV, 1, math.min(#ARGV, 16)))",
+            "publish_tallies()",
+            "return answer",
         ]
     )
 

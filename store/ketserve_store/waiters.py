@@ -11,7 +11,7 @@ from redis.exceptions import RedisError
 from ketserve_store.scripts import FINISHED_CHANNEL
 
 _RETRY_S = 0.5
-_IDLE_READ_S = 5
+_IDLE_READ_S = 3
 
 
 class Waiters:
@@ -48,9 +48,15 @@ class Waiters:
     async def _relay_messages(self) -> None:
         async with self._redis.pubsub() as subscription:
             await subscription.subscribe(FINISHED_CHANNEL)
-            while True:
-                match await subscription.get_message(timeout=_IDLE_READ_S):
-                    case {"type": "message", "data": bytes(job_id)}:
-                        self._wake(job_id.decode())
+            has_pinged = False
+            # A connection that a partition cut says nothing, just like an idle one, so silence is put to the test.
+            while (message := await subscription.get_message(timeout=_IDLE_READ_S)) or not has_pinged:
+                has_pinged = message is None
+                match message:
+                    case None:
+                        await subscription.ping()
+                    case {"type": "message", "data": bytes(job_ids)}:
+                        for job_id in job_ids.decode().split():
+                            self._wake(job_id)
                     case {"type": "subscribe"}:
                         self.wake_all()  # Jobs may have ended while nobody listened.

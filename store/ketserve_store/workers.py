@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ketserve.results import WorkerInfo
+from ketserve_store.events import log_interruptions
 from ketserve_store.records import DeviceName, JobRecord, Manifest, QuregRecord, SavedState
 from ketserve_store.scripts import LEASE_S, BlockingScripts
 
@@ -44,24 +45,43 @@ class Effect(NamedTuple):
     replay_s: float = 0
     clbits: str | None = None
 
-    def to_json(self) -> str:
+    def stored_fields(self) -> dict[str, object]:
         fields = self._asdict() | dict(zip(("base", "order"), self.base or (), strict=False))
-        return json.dumps({name: value for name, value in fields.items() if not isinstance(value, bytes | None)})
-
-
-_NO_EFFECT = Effect()
-
-
-class Commit(NamedTuple):
-    qureg: QuregRecord | None
-    """The qureg that the job ran on as it now stands, unless it has been deleted."""
-    next_claim: Claim | None
+        return {name: value for name, value in fields.items() if not isinstance(value, bytes | None)}
 
 
 class StagedBlob(NamedTuple):
     name: str
     manifest: Manifest
     unsent_piece: bytes
+
+
+class Ending(NamedTuple):
+    """A job that has run, and waits for its commit."""
+
+    claim: Claim
+    blobs: Sequence[StagedBlob]
+    run_s: float
+    effect: Effect = Effect()
+
+    def stored_fields(self) -> dict[str, object]:
+        job = self.claim.job
+        fields = {
+            "id": job.id,
+            "token": self.claim.token,
+            "run_s": f"{self.run_s:.6f}",
+            "result_bytes": sum(blob.manifest.size_bytes for blob in self.blobs),
+            "blobs": [{"name": blob.name, "manifest": blob.manifest.model_dump_json()} for blob in self.blobs],
+        }
+        if job.qureg:
+            fields |= {"version": str(self.claim.quregs[job.qureg].version), "effect": self.effect.stored_fields()}
+        return fields
+
+
+class Commit(NamedTuple):
+    completed: dict[str, QuregRecord | None]
+    """The jobs whose claims held, each with the qureg that it ran on as that now stands, unless it has been deleted."""
+    next_claims: list[Claim]
 
 
 class WorkerStore:
@@ -72,12 +92,14 @@ class WorkerStore:
         self._call = BlockingScripts(redis_url)
         self.redis = self._call.redis
         self._incarnation = uuid.uuid4().hex
+        self._device = ""
 
     def close(self) -> None:
         self.redis.close()
 
     def join(self, info: WorkerInfo) -> None:
         """Takes this worker's id over from any earlier process."""
+        self._device = DeviceName(device=info.device, name=info.name).model_dump_json()
         self._write_lease("join", info, accepting=True)
 
     def renew(self, info: WorkerInfo, *, accepting: bool) -> bool:
@@ -91,13 +113,19 @@ class WorkerStore:
         """Withdraws the lease whoever holds it, for a caller who knows that no such process is alive."""
         self._call("end_lease", self.worker_id)
 
-    def restore_queue(self) -> None:
-        self._call("restore_queue", self.worker_id, self._incarnation)
+    def prepare_queue(self) -> None:
+        """Puts back what was popped but never ended. An empty queue gets jobs that wait for a busy worker."""
+        log_interruptions(self._call("prepare_queue", self.worker_id, self._incarnation))
 
-    def claim(self, job_id: str, device: DeviceName) -> Claim | None:
+    def claim(self, job_id: str) -> Claim | None:
         token = uuid.uuid4().hex
-        claimed = self._call("claim", self.worker_id, self._incarnation, job_id, token, device.model_dump_json())
-        return _read_claim(claimed, token)
+        claims = _read_claims(
+            self._call("claim", self.worker_id, self._incarnation, job_id, token, self._device), token
+        )
+        return claims[0] if claims else None
+
+    def log_fields(self, claim: Claim) -> dict[str, Any]:
+        return {"worker": self.worker_id, "qureg_id": claim.job.qureg, "task": claim.job.task}
 
     def holds(self, claim: Claim) -> bool:
         return bool(self._call("holds", claim.job_id, claim.token))
@@ -121,33 +149,25 @@ class WorkerStore:
             staged.append(StagedBlob(name, Manifest(size_bytes=size, pieces=number + 1), b""))
         return staged
 
-    def complete(
-        self,
-        claim: Claim,
-        staged: Sequence[StagedBlob],
-        run_s: float,
-        effect: Effect = _NO_EFFECT,
-        *,
-        claims_next: bool = False,
-    ) -> Commit | None:
-        """Publishes the results and the effect together. None if the claim had lapsed."""
-        version = claim.quregs[claim.job.qureg].version if claim.job.qureg else ""
-        change = version, effect.to_json(), effect.journal_entry
-        blobs = (value for blob in staged for value in (blob.name, blob.manifest.model_dump_json(), blob.unsent_piece))
-        next_token = uuid.uuid4().hex if claims_next else ""
-        if not (
-            ended := self._call("complete", claim.job_id, claim.token, f"{run_s:.6f}", *change, next_token, *blobs)
-        ):
-            return None
-        qureg, claimed = ended
-        return Commit(QuregRecord.decode(qureg) if qureg else None, _read_claim(claimed, next_token))
+    def complete(self, endings: Sequence[Ending], most_next: int = 0) -> Commit:
+        """Publishes each job's results and effect together, and claims up to that many of the jobs behind them."""
+        token, bulk = uuid.uuid4().hex, []
+        for ending in endings:
+            bulk += [ending.effect.journal_entry, *(blob.unsent_piece for blob in ending.blobs)]
+        claimant = self.worker_id, self._incarnation, token, self._device, most_next
+        described = json.dumps([ending.stored_fields() for ending in endings])
+        completed, claimed = self._call("complete", *claimant, described, *bulk)
+        quregs = {
+            job["id"]: job.get("qureg") and QuregRecord.from_fields(job["qureg"]) for job in json.loads(completed)
+        }
+        return Commit(quregs, _read_claims(claimed, token))
 
     def fail(self, claim: Claim, code: str, detail: str, progress: float = 0) -> None:
         self._call("report_failure", claim.job_id, claim.token, code, detail, str(progress))
 
-    def hand_back(self, claim: Claim) -> None:
-        """Queues the job again without counting a crash against it."""
-        self._call("hand_back", claim.job_id, claim.token)
+    def hand_back(self, *claims: Claim) -> None:
+        """Queues jobs of one group again, at the front and in this order, without counting a crash against them."""
+        self._call("hand_back", claims[0].token, *(claim.job_id for claim in reversed(claims)))
 
     def departures(self) -> int:
         return int(self._call("departures", self.worker_id))
@@ -168,15 +188,17 @@ class WorkerStore:
     def _write_lease(self, function: str, info: WorkerInfo, *, accepting: bool) -> bool:
         state = "accepting" if accepting else "draining"
         worker = (self.worker_id, self._incarnation, info.memory_bytes, info.device, info.model_dump_json())
-        return bool(self._call(function, *worker, state, LEASE_S))
+        return bool(self._call(function, *worker, info.free_bytes, state, LEASE_S))
 
 
-def _read_claim(claimed: list[Any] | None, token: str) -> Claim | None:
-    if not claimed:
-        return None
-    job, request, quregs, departures = claimed
-    by_id = {qureg.id: qureg for qureg in map(QuregRecord.decode, quregs)}
-    return Claim(JobRecord.decode(job), token, request, by_id, departures)
+def _read_claims(claimed: list[Any] | None, token: str) -> list[Claim]:
+    jobs, departures = claimed or ([], 0)
+    return [
+        Claim(
+            JobRecord.decode(job), token, request, {one.id: one for one in map(QuregRecord.decode, quregs)}, departures
+        )
+        for job, request, quregs in jobs
+    ]
 
 
 def _pieces(parts: BlobParts) -> Iterator[bytes]:

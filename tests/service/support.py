@@ -22,9 +22,9 @@ from fastapi.testclient import TestClient
 from ketserve.results import WorkerInfo
 from ketserve_api.app import create_app
 from ketserve_api.settings import ApiSettings, ServiceLimits
-from ketserve_kernels import open_backend
-from ketserve_store.records import RESULTS_BLOB, DeviceName
-from ketserve_store.workers import WorkerStore
+from ketserve_kernels import open_backend, warm_up
+from ketserve_store.records import RESULTS_BLOB
+from ketserve_store.workers import Ending, WorkerStore
 from ketserve_worker.attempt import Shutdown
 from ketserve_worker.monitor import Monitor
 from ketserve_worker.runner import Runner
@@ -83,6 +83,10 @@ def submit(api, job=BELL_JOB, **settings):
     return response.json()["id"]
 
 
+def submit_each(api, jobs):
+    return [job["id"] for job in api.post("/v1/batches", json={"jobs": jobs}).json()["items"]]
+
+
 def read(api, job_id):
     response = api.get(f"/v1/jobs/{job_id}")
     assert response.status_code == 200, response.text
@@ -94,7 +98,8 @@ def listed(api, query=""):
 
 
 def job_keys(stored):
-    return {key for key in stored.scan_iter() if not any(word in key for word in (b"worker", b"lease", b"sequence"))}
+    lasting = (b"worker", b"lease", b"sequence", b"format", b"metrics")
+    return {key for key in stored.scan_iter() if not any(word in key for word in lasting)}
 
 
 def finished(api, job_id):
@@ -138,6 +143,12 @@ def traced_peak_bytes(work):
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def record_calls(monkeypatch, holder, method):
+    calls, call = [], getattr(holder, method)
+    monkeypatch.setattr(holder, method, lambda function, *others: calls.append(function) or call(function, *others))
+    return calls
 
 
 def data_dir_of(redis_url):
@@ -210,38 +221,44 @@ class ScriptedWorker:
         self.info = WorkerInfo(
             id=worker_id, device=device, name=worker_id, memory_bytes=memory_bytes, free_bytes=0, max_qubits={}
         )
-        self.device = DeviceName(device=device, name=worker_id)
         self.store.join(self.info)
 
     def queue(self):
-        self.store.restore_queue()
-        return [job_id.decode() for job_id in self.store.redis.lrange(f"rq:queue:{self.info.id}", 0, -1)]
+        key = f"rq:queue:{self.info.id}"
+        with self.store.redis.pipeline() as together:
+            popped, waiting = together.lrange(f"{key}:intermediate", 0, -1).lrange(key, 0, -1).execute()
+        return [job_id.decode() for job_id in popped + waiting]
 
     def pop(self):
-        self.store.restore_queue()
+        self.store.prepare_queue()
         key = f"rq:queue:{self.info.id}"
         return self.store.redis.lmove(key, f"{key}:intermediate").decode()
 
     def take(self):
-        return self.store.claim(self.pop(), self.device)
+        return self.store.claim(self.pop())
 
-    def complete(self, claim):
-        return self.store.complete(claim, self.store.stage(claim, {RESULTS_BLOB: [b"{}"]}), 0.5)
+    def complete(self, claim, blobs=None):
+        """Whether the claim still held."""
+        staged = self.store.stage(claim, blobs or {RESULTS_BLOB: [b"{}"]})
+        return claim.job_id in self.store.complete([Ending(claim, staged, 0.5)]).completed
 
 
 @cache
 def cpu_backend():
-    return open_backend("cpu")
+    """Warm, since loading it in a job could outlast a stepped worker's lease."""
+    warm_up(backend := open_backend("cpu"))
+    return backend
 
 
 class SteppedWorker(ScriptedWorker):
     """A real runner and simulator in the test's process, which work only when told to. A new one is a restart."""
 
     def __init__(self, redis_url, worker_id="scripted", memory_bytes=1 << 30):
+        backend = cpu_backend()
         super().__init__(redis_url, worker_id, memory_bytes)
         self.shutdown = Shutdown()
         self.monitor = Monitor(self.store, self.info, self.shutdown)
-        self.runner = Runner(cpu_backend(), self.info, self.store, data_dir_of(redis_url), self.monitor, self.shutdown)
+        self.runner = Runner(backend, self.info, self.store, data_dir_of(redis_url), self.monitor, self.shutdown)
 
     def step(self, goes_on=False):
         self.store.renew(self.info, accepting=True)

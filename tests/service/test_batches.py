@@ -19,6 +19,7 @@ from tests.service.support import (
     listed,
     open_api,
     read,
+    record_calls,
     submit,
 )
 
@@ -41,12 +42,6 @@ def basis_state(index, num_qubits=10):
 
 def watched(api):
     return api.app.state.service.store._waiters._events
-
-
-def record_calls(monkeypatch, holder, method):
-    calls, call = [], getattr(holder, method)
-    monkeypatch.setattr(holder, method, lambda function, *others: calls.append(function) or call(function, *others))
-    return calls
 
 
 def test_a_thousand_jobs_come_back_in_order(live_api):
@@ -280,34 +275,3 @@ def test_the_registers_that_an_answer_would_list_are_limited(api, scripted):
 
 def test_a_missing_qureg_in_the_defaults_is_named_there(api, scripted):
     assert assert_problem(post(api, {}, qureg="0" * 32), 404, "qureg_not_found").startswith("defaults: ")
-
-
-def test_a_busy_worker_makes_one_call_a_job(api, stepped, monkeypatch):
-    ids = ids_of(post(api, *[BELL_JOB] * 20))
-    stepped.step()
-    calls = record_calls(monkeypatch, stepped.store, "_call")
-    stepped.step(goes_on=True)
-
-    assert calls[calls.index("claim") :] == ["claim", *["complete"] * 19]
-    assert listed(api, "status=completed") == ids[::-1]
-
-
-def test_a_commit_claims_no_next_job_while_draining_or_while_redis_is_full(api, stepped, stored):
-    ids = ids_of(post(api, *[BELL_JOB] * 3))
-    stored.set("ballast", bytes(32 << 20))
-    eventually(lambda: stored.info("memory")["mem_not_counted_for_evict"] < 1 << 20)
-    stored.config_set("maxmemory", int(stored.info("memory")["used_memory"] * 1.05))
-    stepped.step(goes_on=True)
-    assert listed(api, "status=queued") == [ids[2], ids[1]]
-
-    stored.config_set("maxmemory", 0)
-    stepped.shutdown.request(within_s=600)
-    stepped.step(goes_on=True)
-    assert listed(api, "status=queued") == [ids[2]]
-
-
-def test_a_next_claim_whose_reply_was_lost_keeps_its_turn(api, scripted):
-    ids = ids_of(post(api, *[BELL_JOB] * 3))
-    lost = scripted.store.complete(scripted.take(), [], 0, claims_next=True).next_claim
-    assert lost.job_id == scripted.take().job_id == ids[1]
-    assert not scripted.store.holds(lost)

@@ -132,7 +132,7 @@ def test_deleting_leaves_nothing_behind(api, scripted, stored):
     for job_id in ids:
         assert api.delete(f"/v1/jobs/{job_id}").status_code == 204
         assert_problem(api.get(f"/v1/jobs/{job_id}"), 404, "job_not_found")
-    assert not scripted.store.complete(claim, scripted.store.stage(claim, large), 0)
+    assert not scripted.complete(claim, large)
     assert job_keys(stored) == set()
 
 
@@ -192,6 +192,7 @@ def test_a_path_with_two_ids_names_no_job(api, scripted):
 
 def restore(stored, redis_url, format_version):
     """Loads what an earlier release left in Redis, and runs its queue."""
+    stored.delete("ketserve:format")
     for command in (ROOT / f"tests/service/fixtures/redis_format_{format_version}.jsonl").read_text().splitlines():
         stored.execute_command(*json.loads(command))
     SteppedWorker(redis_url, "earlier").drain()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ketserve.sizing import WORKSPACE_BYTES
-from ketserve_store import jobs
+from ketserve_store import reaper
 from ketserve_store.quregs import QuregStore
 from tests.service.qureg_support import (
     NPY,
@@ -39,8 +39,8 @@ MIB = 1 << 20
 
 @pytest.fixture(autouse=True)
 def prompt_reaper(monkeypatch):
-    monkeypatch.setattr(jobs, "LEASE_S", 0)
-    monkeypatch.setattr(jobs, "_REAP_EVERY_S", 0.02)
+    monkeypatch.setattr(reaper, "LEASE_S", 0)
+    monkeypatch.setattr(reaper, "_REAP_EVERY_S", 0.02)
 
 
 def the_worker(api):
@@ -123,7 +123,7 @@ def test_a_job_cannot_overtake_one_that_a_dying_process_popped(api, scripted, st
     first = scripted.pop()
     stored.lmove("rq:queue:scripted", "rq:queue:scripted:intermediate")
 
-    assert scripted.store.claim(later, scripted.device) is None
+    assert scripted.store.claim(later) is None
     assert scripted.queue() == [first, later]
 
 

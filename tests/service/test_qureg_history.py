@@ -175,12 +175,12 @@ def test_buffers_are_taken_again_after_a_restart_and_freed_after_a_delete(api, r
     kept, deleted = create(api), create(api)
     stepped.drain()
     runner = SteppedWorker(redis_url).runner
-    runner.tend_quregs()
+    runner.tend()
     assert runner._residents._by_id.keys() == {kept, deleted}
 
     api.delete(f"/v1/quregs/{deleted}")
     runner._store.list_residents = None  # Reading every record at each delete would take quadratic time.
-    runner.tend_quregs()
+    runner.tend()
     assert runner._residents._by_id.keys() == {kept}
 
 

@@ -2,17 +2,28 @@
 
 import pytest
 
-from ketserve_store import jobs
-from ketserve_store.records import DeviceName
-from tests.service.support import ScriptedWorker, assert_problem, eventually, gate_on_each, read, submit
+from ketserve_store import reaper
+from ketserve_store.workers import Ending
+from tests.service.qureg_support import copy_of, create, gate, job_on
+from tests.service.support import (
+    BELL_JOB,
+    ScriptedWorker,
+    assert_problem,
+    eventually,
+    gate_on_each,
+    job_keys,
+    read,
+    submit,
+    submit_each,
+)
 
 LARGE_JOB = {"circuit": gate_on_each("h", [0], 28)}
 
 
 @pytest.fixture(autouse=True)
 def prompt_reaper(monkeypatch):
-    monkeypatch.setattr(jobs, "LEASE_S", 0)
-    monkeypatch.setattr(jobs, "_REAP_EVERY_S", 0.02)
+    monkeypatch.setattr(reaper, "LEASE_S", 0)
+    monkeypatch.setattr(reaper, "_REAP_EVERY_S", 0.02)
 
 
 def test_a_job_goes_to_the_least_busy_worker_that_fits(api, redis_url):
@@ -63,9 +74,8 @@ def test_two_crashes_fail_the_job_and_spare_the_next(api, redis_url, scripted):
     assert ScriptedWorker(redis_url).take().job_id == poison
 
     third = ScriptedWorker(redis_url)
-    assert third.take() is None
-    assert read(api, poison)["error"]["code"] == "worker_crashed"
     assert third.take().job_id == innocent
+    assert read(api, poison)["error"]["code"] == "worker_crashed"
 
 
 def test_lost_replies_and_drains_are_no_crashes_and_keep_the_order(api, redis_url, scripted):
@@ -85,7 +95,57 @@ def test_a_replaced_process_can_neither_claim_nor_end_its_successors_lease(api, 
     job_id = submit(api)
     ScriptedWorker(redis_url)
 
-    assert scripted.store.claim(job_id, DeviceName(device="cpu", name="old")) is None
+    assert scripted.store.claim(job_id) is None
     assert not scripted.store.renew(scripted.info, accepting=True)
     scripted.store.leave()
     assert api.get("/readyz").status_code == 200
+
+
+def test_an_idle_worker_takes_the_older_half_of_what_waits_behind_a_busy_one(api, redis_url, scripted):
+    running, *waiting = submit_each(api, [BELL_JOB] * 6)
+    claim, idle = scripted.take(), ScriptedWorker(redis_url, "idle")
+    idle.store.prepare_queue()
+    assert (idle.queue(), scripted.queue()) == (waiting[:3], [running, *waiting[3:]])
+
+    for job_id in waiting:
+        assert idle.complete(idle.take())
+        assert read(api, job_id)["backend"]["name"] == "idle"
+    idle.store.prepare_queue()
+    assert idle.queue() == [] and scripted.complete(claim)
+
+
+def test_an_idle_worker_leaves_what_needs_a_qureg_or_more_memory(api, redis_url, scripted):
+    large = ScriptedWorker(redis_url, "large", 8 << 30)
+    scripted.store.renew(scripted.info, accepting=False)
+    qureg = create(api)
+    fixed = [job_on(qureg, gate("x", 0)), BELL_JOB | {"initial_state": copy_of(qureg)}, LARGE_JOB] * 400
+    *staying, movable = submit_each(api, [*fixed, BELL_JOB])
+    scripted.store.prepare_queue()
+    assert scripted.queue() == [], "a draining worker takes nothing"
+
+    scripted.store.renew(scripted.info, accepting=True)
+    scripted.store.prepare_queue()
+    assert (scripted.queue(), large.queue()[1:]) == ([movable], staying)
+
+
+def test_a_commit_that_empties_the_queue_brings_anothers_job(api, redis_url, scripted):
+    other = ScriptedWorker(redis_url, "other")
+    _, own, behind = submit_each(api, [BELL_JOB] * 3)
+    other.take()
+    commit = scripted.store.complete([Ending(scripted.take(), [], 0)], most_next=5)
+    assert (list(commit.completed), [claim.job_id for claim in commit.next_claims]) == ([own], [behind])
+
+
+def test_a_moved_job_can_be_cancelled_and_leaves_no_trace_on_either_worker(api, redis_url, scripted, stored):
+    job_id, idle = submit(api), ScriptedWorker(redis_url, "idle")
+    idle.store.prepare_queue()
+    assert api.post(f"/v1/jobs/{job_id}/cancel").json()["status"] == "cancelled"
+    api.delete(f"/v1/jobs/{job_id}")
+    assert job_keys(stored) == set()
+
+
+def test_the_reaper_moves_a_long_queue_whole(api, redis_url, scripted):
+    ids, other = submit_each(api, [BELL_JOB] * 1200), ScriptedWorker(redis_url, "other")
+    scripted.store.end_lease()
+    eventually(lambda: not scripted.queue())
+    assert other.queue() == ids

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Protocol
 
 from ketserve.errors import KetserveError
 from ketserve_store.workers import Claim
@@ -37,13 +38,22 @@ class Shutdown:
         return self.deadline < math.inf
 
 
+class Companions(Protocol):
+    """The jobs that were claimed with this one."""
+
+    late_at: float
+
+    def break_up(self) -> None: ...
+
+
 class Attempt:
-    def __init__(self, claim: Claim, shutdown: Shutdown) -> None:
+    def __init__(self, claim: Claim, shutdown: Shutdown, companions: Companions) -> None:
         self.claim = claim
         self.started = time.monotonic()
         self.deadline = self.started + claim.job.description.timeout_s
         self.lapsed_at = math.inf
         self._shutdown = shutdown
+        self._companions = companions
         self._share_done = self._progress = 0.0
 
     def note_progress(self, share: float) -> None:
@@ -60,7 +70,7 @@ class Attempt:
         return min(self.lapsed_at, self.deadline, self._shutdown.deadline)
 
     def raise_if_stopped(self) -> None:
-        """The simulator calls this between launches, so it reads only the clock."""
+        """The simulator calls this between launches, so as a rule it reads only the clock."""
         now = time.monotonic()
         if now >= self.lapsed_at:
             raise ClaimLapsed
@@ -68,10 +78,13 @@ class Attempt:
             raise self.timeout_failure()
         if now >= self._shutdown.deadline:
             raise DrainEnded
+        if now >= self._companions.late_at:
+            with self.without_timeout():
+                self._companions.break_up()
 
     @contextmanager
     def without_timeout(self) -> Iterator[None]:
-        """For a rebuild, which would otherwise fail every job whose limit is shorter, and so never end."""
+        """For work that is not the job's own. A rebuild would otherwise fail every job whose limit is shorter."""
         remaining_s, self.deadline = self.deadline - time.monotonic(), math.inf
         yield
         self.deadline = time.monotonic() + remaining_s

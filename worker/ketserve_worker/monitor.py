@@ -55,6 +55,10 @@ class Monitor:
             with suppress(Unavailable):
                 self._store.leave()
 
+    def note_free_bytes(self, free_bytes: int) -> None:
+        """The main thread measures this, since a call to a device that hangs would stop the renewals."""
+        self._info = self._info.model_copy(update={"free_bytes": free_bytes})
+
     @contextmanager
     def watching(self, attempt: Attempt) -> Iterator[None]:
         self._attempt = attempt
@@ -95,7 +99,9 @@ class Monitor:
 
     def _abort(self, attempt: Attempt) -> None:
         """Only the end of its process stops a kernel that hangs."""
-        log.critical("Job %s did not stop within %d s, so this worker exits", attempt.claim.job_id, _OVERDUE_S)
+        log.critical(
+            "A job did not stop within %d s, so this worker exits", _OVERDUE_S, extra={"job_id": attempt.claim.job_id}
+        )
         if time.monotonic() > attempt.deadline:
             failure = attempt.timeout_failure()
             with suppress(Unavailable):

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from ketserve_store.errors import StorageFull, Unavailable
+from ketserve_store.errors import LaterFormat, StorageFull, Unavailable
 from ketserve_worker.attempt import Shutdown
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ def until_redis_answers(call: Callable[[], _Answer], shutdown: Shutdown) -> _Ans
     while True:
         try:
             return call()
-        except StorageFull:
+        except (StorageFull, LaterFormat):
             raise
         except Unavailable as error:
             if time.monotonic() >= shutdown.deadline:

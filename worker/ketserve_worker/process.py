@@ -61,8 +61,8 @@ def run_worker(settings: WorkerSettings) -> None:
     monitor = Monitor(store, info, shutdown)
     runner = Runner(backend, info, store, settings.data_dir, monitor, shutdown)
     with monitor.running(), sweeping(settings.redis_url, settings.data_dir, _SWEEP_EVERY_S):
-        runner.tend_quregs()
-        deliver_jobs(store, partial(runner.run_job, goes_on=True), runner.tend_quregs, shutdown.is_requested)
+        runner.tend()
+        deliver_jobs(store, partial(runner.run_job, goes_on=True), runner.tend, shutdown.is_requested)
     if monitor.was_replaced:
         raise KetserveError("worker_replaced", f"A newer worker took the id {info.id}. Give each its own --worker-id.")
 

@@ -3,12 +3,9 @@
 
 -- A full Redis refuses RQ's pop, so a queue that filled it would never move again.
 local MOST_USED_AT_SUBMIT = 0.9
--- What a queued job takes beside its request, which Redis already holds as an argument.
-local RECORD_BYTES = 2048
 
 local function has_room(new_jobs)
-  local memory = redis.call('INFO', 'memory')
-  local used, most = tonumber(memory:match('\nused_memory:(%d+)')), tonumber(memory:match('\nmaxmemory:(%d+)'))
+  local used, most = redis_memory()
   return most == 0 or used + new_jobs * RECORD_BYTES < most * MOST_USED_AT_SUBMIT
 end
 
@@ -28,16 +25,20 @@ local function find_repeat(kind, owner, idempotency, fingerprint)
   return accepted(records)
 end
 
+local function charge_while_pending(fields, request) return stored_bytes(fields, #request + fields.result_bytes) end
+
 local function add_job(fields, request, worker)
-  local job = {id = fields.id}
-  fields.format, fields.created_at, fields.sequence = FORMAT, now(), redis.call('INCR', sequence_key(fields.owner))
-  update(job, fields)
+  local job = {id = fields.id, owner = fields.owner, max_queue_s = fields.max_queue_s}
+  job.sequence = redis.call('INCR', sequence_key(job.owner))
+  fields.format, fields.created_at, fields.sequence, fields.worker = FORMAT, now(), job.sequence, worker
+  fields.stored_bytes = charge_job(job, charge_while_pending(fields, request))
+  fields.result_bytes = nil
+  mark_queued(job, fields)
   redis.call('SET', request_key(job.id), request)
   redis.call('ZADD', index_key(job.owner, 'all'), job.sequence, job.id)
   for _, qureg in ipairs(quregs_of(job)) do use_qureg(qureg) end
   hold_file(job.file)
-  mark_queued(job)
-  enqueue(job, worker)
+  enqueue(job)
   return job
 end
 
@@ -90,8 +91,14 @@ local function hold_idempotency_key(jobs)
   if #jobs > 1 then redis.call('SET', batch_left_key(first.owner, first.idempotency), #jobs) end
 end
 
+local function check_job_quotas(jobs, quotas)
+  local owner, bytes = jobs[1].owner, 0
+  for number, fields in ipairs(jobs) do bytes = bytes + charge_while_pending(fields, ARGV[number + 2]) end
+  return check_quota(owner, 'pending_jobs', #jobs, quotas) or check_quota(owner, 'stored_bytes', bytes, quotas)
+end
+
 -- Accepts all the jobs of one owner, or none. The other arguments are their requests.
-local function submit(jobs_json, max_pending_jobs)
+local function submit(jobs_json, quotas)
   local jobs = cjson.decode(jobs_json)
   local first = jobs[1]
   local settled = sent_before(jobs)  -- The connection may repeat a call whose reply was lost.
@@ -100,12 +107,8 @@ local function submit(jobs_json, max_pending_jobs)
   if settled then return settled end
 
   local workers, refusal = place_jobs(jobs)
-  if not workers then return refusal end
-  local pending = redis.call('ZCARD', index_key(first.owner, 'queued'))
-    + redis.call('ZCARD', index_key(first.owner, 'running'))
-  if not first.task and pending + #jobs > tonumber(max_pending_jobs) then
-    return {'too_many_pending', pending, #jobs, tonumber(max_pending_jobs)}
-  end
+  refusal = refusal or not first.task and check_job_quotas(jobs, quotas)
+  if refusal then return refusal end
   if not has_room(#jobs) then return {'full'} end
 
   if first.idempotency then hold_idempotency_key(jobs) end
@@ -114,14 +117,18 @@ local function submit(jobs_json, max_pending_jobs)
 end
 
 -- A copy has no journal entry: its task gives it a base. The answer ends with the jobs that are ahead of that task.
-local function create_qureg(fields_json, journal_entry, neighbours, task_json)
+local function create_qureg(fields_json, journal_entry, neighbours, task_json, quotas)
   local fields, task = cjson.decode(fields_json), cjson.decode(task_json)
   local qureg = load_qureg(fields.id)
   if not qureg then
     local repeated = find_repeat('qureg', fields.owner, fields.idempotency, fields.fingerprint)
     if repeated then return repeated end
     local worker, refusal = place_qureg(fields, task.memory_bytes, neighbours)
-    if not worker then return refusal end
+    -- Waiting for room would not help a key that has too much, so it hears of its quota first.
+    if worker or refusal[1] == 'no_room' then
+      refusal = check_quota(fields.owner, 'qureg_bytes', tonumber(fields.memory_bytes), quotas) or refusal
+    end
+    if refusal then return refusal end
     if not has_room(1) then return {'full'} end
 
     qureg = {id = fields.id}
@@ -132,6 +139,7 @@ local function create_qureg(fields_json, journal_entry, neighbours, task_json)
     redis.call('ZADD', qureg_index_key(qureg.owner), qureg.sequence, qureg.id)
     if qureg.idempotency then redis.call('SET', idempotency_key('qureg', qureg.owner, qureg.idempotency), qureg.id) end
     reserve(qureg, worker)
+    charge(qureg.owner, 'qureg_bytes', tonumber(qureg.memory_bytes))
     set_base(qureg)
     if journal_entry ~= '' then append_journal(qureg, journal_entry, 0) end
     add_job(task, '', worker)

@@ -34,16 +34,19 @@ local function list(owner, status, before, count)
   return load_page(index_key(owner, status), load_job, before, count)
 end
 
+-- This and `delete` return the status that the job had.
 local function cancel(owner, id)
   local job = load_owned_job(owner, id)
+  local status = job and job.status
   if job and is_pending(job) then finish(job, 'cancelled', {}) end
-  return job ~= nil
+  return status
 end
 
 local function delete(owner, id)
   local job = load_owned_job(owner, id)
+  local status = job and job.status
   if job then remove(job) end
-  return job ~= nil
+  return status
 end
 
 local function list_workers()
@@ -56,33 +59,35 @@ local function list_workers()
   return found
 end
 
-local function expire_due(count)
-  local ids = redis.call('ZRANGE', DUE, '-inf', now(), 'BYSCORE', 'LIMIT', 0, count)
+-- Returns how many jobs and quregs were due, and the jobs that waited for too long.
+local function expire_due(most)
+  local ids, timed_out = redis.call('ZRANGE', DUE, '-inf', now(), 'BYSCORE', 'LIMIT', 0, most), {}
   for _, id in ipairs(ids) do
     local job = load_job(id)
     if job.status == 'queued' then
       fail(job, 'queue_timeout', 'No worker took this job within ' .. tonumber(job.max_queue_s) ..
         ' s, the longest wait in the queue. Submit it again.')
+      timed_out[#timed_out + 1] = id
     else
       remove(job)
     end
   end
-  local quregs = redis.call('ZRANGE', QUREGS_DUE, '-inf', now(), 'BYSCORE', 'LIMIT', 0, count - #ids)
+  local quregs = redis.call('ZRANGE', QUREGS_DUE, '-inf', now(), 'BYSCORE', 'LIMIT', 0, most - #ids)
   for _, id in ipairs(quregs) do retire_qureg(load_qureg(id)) end
-  return #ids + #quregs
+  return {#ids + #quregs, timed_out}
 end
 
--- A job that uses a qureg, or that no other worker fits, waits queued for its own worker to come back.
-local function rescue_jobs()
-  local workers, moved = known_workers(), 0
-  local anywhere_to_go = choose_worker(known_workers(), 0)
-  local function choose(job) return not job.quregs and choose_worker(workers, job.memory_bytes) end
-  for _, worker in ipairs(workers) do
-    if worker.is_silent then
-      moved = moved + move_jobs(intermediate_key(worker.id), choose)
-      if anywhere_to_go then moved = moved + move_jobs(queue_key(worker.id), choose) end
-      if pending_count(worker.id) == 0 and worker.reserved_bytes == 0 then forget_worker(worker.id) end
-    end
+local function read_metrics()
+  local workers = {}
+  for _, worker in ipairs(known_workers()) do
+    local popped = redis.call('LRANGE', intermediate_key(worker.id), 0, -1)
+    local next_in_line = redis.call('LINDEX', queue_key(worker.id), 0)
+    worker.running_jobs, worker.queued_jobs = #popped, worker.pending_jobs - #popped
+    worker.job_bytes = popped[1] and redis.call('ZSCORE', needs_key(worker.id), popped[1]) or 0
+    worker.quregs = redis.call('SCARD', residents_key(worker.id))
+    worker.waited_s = next_in_line and now() - redis.call('HGET', job_key(next_in_line), 'created_at') or 0
+    workers[worker.id] = worker
   end
-  return moved
+  local used, most = redis_memory()
+  return cjson.encode({counts = load_hash(METRICS) or {}, workers = workers, used_bytes = used, most_bytes = most})
 end

@@ -1,6 +1,8 @@
 -- Every Redis key, and the small steps that keep them consistent. Redis runs a script as one transaction.
--- scripts.py puts FORMAT and FINISHED_CHANNEL in front of this file.
+-- scripts.py puts FORMAT, FINISHED_CHANNEL and BUCKETS_S in front of this file.
 
+local STORED_FORMAT = 'ketserve:format'   -- string: the version of this layout
+local METRICS = 'ketserve:metrics'        -- hash: counters that only grow
 local WORKERS = 'ketserve:workers'        -- set: every worker that is live, or still has jobs or quregs
 local DUE = 'ketserve:due'                -- sorted set: when a queued job gives up, or a finished one expires
 local QUREGS_DUE = 'ketserve:quregs_due'  -- sorted set: when an idle qureg expires
@@ -13,9 +15,11 @@ local function request_key(id) return 'ketserve:request:' .. id end
 local function results_key(id) return 'ketserve:results:' .. id end
 local function sequence_key(owner) return 'ketserve:sequence:' .. owner end
 local function index_key(owner, status) return 'ketserve:index:' .. owner .. ':' .. status end
+local function usage_key(owner) return 'ketserve:usage:' .. owner end  -- hash: the bytes that count against quotas
 local function worker_key(worker) return 'ketserve:worker:' .. worker end
 local function lease_key(worker) return 'ketserve:lease:' .. worker end
 local function needs_key(worker) return 'ketserve:needs:' .. worker end  -- sorted set: pending jobs by their bytes
+local function movable_key(worker) return 'ketserve:movable:' .. worker end  -- the same, if queued and on no qureg
 local function qureg_key(id) return 'ketserve:qureg:' .. id end
 local function journal_key(id) return 'ketserve:journal:' .. id end
 local function qureg_index_key(owner) return 'ketserve:qureg_index:' .. owner end
@@ -33,9 +37,12 @@ local function intermediate_key(worker) return queue_key(worker) .. ':intermedia
 local function delivery_key(id) return 'rq:job:' .. id end
 
 -- Redis's clock is the only one, so machines that disagree about the time cannot reorder a job's history.
-local function now(plus_s)
-  local time = redis.call('TIME')
-  return string.format('%.6f', time[1] + time[2] / 1e6 + (plus_s or 0))
+local time = redis.call('TIME')
+local function now(plus_s) return string.format('%.6f', time[1] + time[2] / 1e6 + (plus_s or 0)) end
+
+local function redis_memory()
+  local memory = redis.call('INFO', 'memory')
+  return tonumber(memory:match('\nused_memory:(%d+)')), tonumber(memory:match('\nmaxmemory:(%d+)'))
 end
 
 local function load_hash(key)
@@ -96,17 +103,20 @@ end
 local function update(job, fields) write(job_key(job.id), job, fields) end
 local function update_qureg(qureg, fields) write(qureg_key(qureg.id), qureg, fields) end
 
-local function set_status(job, status)
-  if job.status then redis.call('ZREM', index_key(job.owner, job.status), job.id) end
-  redis.call('ZADD', index_key(job.owner, status), job.sequence, job.id)
-  update(job, {status = status})
+local function mark_movable(job)
+  if not job.quregs then redis.call('ZADD', movable_key(job.worker), job.memory_bytes, job.id) end
 end
 
-local function enqueue(job, worker)
-  update(job, {worker = worker})
-  redis.call('HSET', delivery_key(job.id), 'data', '["run_job", null, [], {}]', 'origin', worker, 'status', 'queued')
-  redis.call('RPUSH', queue_key(worker), job.id)
-  redis.call('ZADD', needs_key(worker), job.memory_bytes, job.id)
+local function enqueue(job)
+  redis.call('HSET', delivery_key(job.id), 'data', '["run_job", null, [], {}]', 'origin', job.worker, 'status', 'queued')
+  redis.call('RPUSH', queue_key(job.worker), job.id)
+  redis.call('ZADD', needs_key(job.worker), job.memory_bytes, job.id)
+  mark_movable(job)
+end
+
+local function forget_needs(job)
+  redis.call('ZREM', needs_key(job.worker), job.id)
+  if job.status == 'queued' then redis.call('ZREM', movable_key(job.worker), job.id) end
 end
 
 local function dequeue(job)
@@ -114,7 +124,14 @@ local function dequeue(job)
     redis.call('LREM', queue_key(job.worker), 1, job.id)
   end
   redis.call('DEL', delivery_key(job.id))
-  redis.call('ZREM', needs_key(job.worker), job.id)
+  forget_needs(job)
+end
+
+-- The caller takes the id off its old queue.
+local function reassign(job, worker)
+  forget_needs(job)
+  update(job, {worker = worker})
+  enqueue(job)
 end
 
 local function pending_count(worker)

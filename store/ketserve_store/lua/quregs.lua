@@ -72,6 +72,7 @@ end
 
 local function destroy_qureg(qureg)
   unreserve(qureg)
+  charge(qureg.owner, 'qureg_bytes', -qureg.memory_bytes)
   release_file(qureg.base)
   redis.call('ZREM', QUREGS_DUE, qureg.id)
   redis.call('UNLINK', qureg_key(qureg.id), journal_key(qureg.id))

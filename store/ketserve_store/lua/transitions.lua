@@ -2,24 +2,42 @@
 
 local MAX_CRASHES = 2
 
--- Leaving 'running' always drops the claim token, which is what tells the worker to stop.
-local function mark_queued(job)
-  update(job, {token = false, incarnation = false, started_at = false, backend = false, progress = false})
-  set_status(job, 'queued')
-  redis.call('UNLINK', results_key(job.id))
+local function set_status(job, status, fields)
+  if job.status then redis.call('ZREM', index_key(job.owner, job.status), job.id) end
+  redis.call('ZADD', index_key(job.owner, status), job.sequence, job.id)
+  fields.status = status
+  update(job, fields)
+end
+
+local function mark_queued(job, fields)
+  set_status(job, 'queued', fields)
   redis.call('ZADD', DUE, now(job.max_queue_s), job.id)
 end
 
-local function finish(job, status, fields)
+local function mark_running(job, incarnation, token, device)
+  set_status(job, 'running',
+    {token = token, incarnation = incarnation, started_at = now(), backend = device, progress = false})
+  redis.call('ZREM', DUE, job.id)
+  redis.call('ZREM', movable_key(job.worker), job.id)
+end
+
+-- Leaving 'running' always drops the claim token, which is what tells the worker to stop.
+local function revoke(job)
+  mark_queued(job, {token = false, incarnation = false, started_at = false, backend = false, progress = false})
+  mark_movable(job)
+  redis.call('UNLINK', results_key(job.id))
+end
+
+local function finish(job, status, fields, result_bytes)
   dequeue(job)
-  update(job, fields)
-  update(job, {token = false, incarnation = false, finished_at = now(), expires_at = now(job.retention_s)})
-  set_status(job, status)
+  fields.token, fields.incarnation, fields.finished_at, fields.expires_at = false, false, now(), now(job.retention_s)
+  fields.stored_bytes = charge_job(job, stored_bytes(job, result_bytes or 0))
+  set_status(job, status, fields)
   redis.call('UNLINK', request_key(job.id))
   if status ~= 'completed' then redis.call('UNLINK', results_key(job.id)) end
   redis.call('ZADD', DUE, job.expires_at, job.id)
   for _, qureg in ipairs(quregs_of(job)) do release_qureg(qureg) end
-  redis.call('PUBLISH', FINISHED_CHANNEL, job.id)
+  note_ending(job)
 end
 
 local function fail(job, code, detail)
@@ -28,8 +46,9 @@ end
 
 local function record_crash(job)
   update(job, {crashes = (job.crashes or 0) + 1})
-  if job.crashes < MAX_CRASHES then return mark_queued(job) end
-  fail(job, 'worker_crashed', "A worker died each of the " .. MAX_CRASHES ..
+  count('interrupted', 1)
+  if job.crashes < MAX_CRASHES then return revoke(job) end
+  fail(job, 'worker_crashed', "A worker died or fell silent each of the " .. MAX_CRASHES ..
     " times that this job ran. The workers' logs may say why.")
 end
 
@@ -42,25 +61,10 @@ end
 local function remove(job)
   if is_pending(job) then finish(job, 'cancelled', {}) end
   release_file(job.file)
+  charge_job(job, 0)
   if job.idempotency then release_idempotency_key(job) end
   redis.call('ZREM', index_key(job.owner, 'all'), job.id)
   redis.call('ZREM', index_key(job.owner, job.status), job.id)
   redis.call('ZREM', DUE, job.id)
   redis.call('UNLINK', job_key(job.id), results_key(job.id))
-end
-
--- Keeps their order. `choose` gives a job's new worker, or nothing to leave it where it is.
-local function move_jobs(list_key, choose)
-  local moved = 0
-  for _, id in ipairs(redis.call('LRANGE', list_key, 0, -1)) do
-    local job = load_job(id)
-    if job.status == 'running' then record_crash(job) end
-    local target = job.status == 'queued' and choose(job)
-    if target then
-      dequeue(job)
-      enqueue(job, target)
-      moved = moved + 1
-    end
-  end
-  return moved
 end

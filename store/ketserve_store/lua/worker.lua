@@ -6,10 +6,10 @@ local function is_replaced(worker, incarnation)
   return holder and holder ~= incarnation
 end
 
-local function join(worker, incarnation, memory_bytes, device, info, state, lease_s)
+local function join(worker, incarnation, memory_bytes, device, info, free_bytes, state, lease_s)
   redis.call('SADD', WORKERS, worker)
   redis.call('HSET', worker_key(worker),
-    'incarnation', incarnation, 'memory_bytes', memory_bytes, 'device', device, 'info', info)
+    'incarnation', incarnation, 'memory_bytes', memory_bytes, 'device', device, 'info', info, 'free_bytes', free_bytes)
   redis.call('SET', lease_key(worker), state, 'EX', lease_s)
   return true
 end
@@ -18,71 +18,52 @@ local function renew(worker, incarnation, ...)
   return not is_replaced(worker, incarnation) and join(worker, incarnation, ...)
 end
 
-local function end_lease(worker)
-  redis.call('DEL', lease_key(worker))
-end
-
--- For a caller who knows that only the workers listed will run. Each other worker's quregs and jobs go to one of them.
-local function hand_over()
-  local is_listed, others = {}, {}
-  for _, worker in ipairs(ARGV) do is_listed[worker] = true end
-  for _, worker in ipairs(redis.call('SMEMBERS', WORKERS)) do
-    if not is_listed[worker] then others[#others + 1] = worker end
-  end
-  table.sort(others)
-  for number, worker in ipairs(others) do
-    local heir = ARGV[(number - 1) % #ARGV + 1]
-    -- Until the heir joins, the old description stands for it, so that it can be handed over in its turn.
-    redis.call('COPY', worker_key(worker), worker_key(heir))
-    redis.call('SADD', WORKERS, heir)
-    for _, id in ipairs(redis.call('SMEMBERS', residents_key(worker))) do
-      local qureg = load_qureg(id)
-      unreserve(qureg)
-      reserve(qureg, heir)
-    end
-    local function choose(job) return job.quregs and heir end
-    move_jobs(intermediate_key(worker), choose)
-    move_jobs(queue_key(worker), choose)
-    end_lease(worker)
-  end
-end
-
 local function leave(worker, incarnation)
   if not is_replaced(worker, incarnation) then end_lease(worker) end
 end
 
--- An id left in the intermediate list was popped, but its job never ended: it is still first in line.
-local function restore_queue(worker, incarnation)
-  if is_replaced(worker, incarnation) then return end
-  while redis.call('LMOVE', intermediate_key(worker), queue_key(worker), 'RIGHT', 'LEFT') do end
+-- Comes before each of RQ's pops. Returns the jobs that a crash interrupted.
+local function prepare_queue(worker, incarnation)
+  if is_replaced(worker, incarnation) then return {} end
+  local interrupted = restore_popped(worker, incarnation)
+  if pending_count(worker) == 0 and redis.call('EXISTS', lease_key(worker)) == 1 then take_over_jobs(worker) end
+  return interrupted
 end
 
-local function claim(worker, incarnation, id, token, device)
-  local job = load_job(id)
-  if not job or job.worker ~= worker or is_replaced(worker, incarnation) then return false end
-  -- An earlier process may have popped the job before this one, which must not be overtaken.
-  if redis.call('LINDEX', intermediate_key(worker), 0) ~= id then return false end
-  -- The same process claims twice when a reply was lost, which is no crash.
-  if job.status == 'running' and job.incarnation ~= incarnation then record_crash(job) end
-  if not is_pending(job) then return false end
+-- Returns the job's record, its request and its quregs, or nothing if it failed instead.
+local function start(job, incarnation, token, device)
   local quregs = quregs_of(job)
   if job.if_version and tonumber(job.if_version) ~= tonumber(quregs[1].version) then
-    fail(job, 'version_conflict', version_conflict(job.if_version, quregs[1]))
-    return false
+    return fail(job, 'version_conflict', version_conflict(job.if_version, quregs[1]))
   end
-  set_status(job, 'running')
-  update(job, {token = token, incarnation = incarnation, started_at = now(), backend = device, progress = false})
-  redis.call('ZREM', DUE, id)
-  return {cjson.encode(job), redis.call('GET', request_key(id)), encode_each(quregs), departures(worker)}
+  mark_running(job, incarnation, token, device)
+  return {cjson.encode(job), redis.call('GET', request_key(job.id)), encode_each(quregs)}
 end
 
--- Does RQ's pop as well, so that a busy worker waits for the disk once a job. Like that pop, it stops as Redis fills.
-local function claim_next(worker, incarnation, token, device)
-  if is_replaced(worker, incarnation) or redis.call('LLEN', queue_key(worker)) == 0 or not has_room(0) then
-    return false
+-- Claims are answered as a list of what `start` returns, and the worker's departures.
+local function claim(worker, incarnation, id, token, device)
+  -- An earlier process may have popped the job before this one, which must not be overtaken.
+  if is_replaced(worker, incarnation) or redis.call('LINDEX', intermediate_key(worker), 0) ~= id then return false end
+  return {{start(load_job(id), incarnation, token, device)}, departures(worker)}
+end
+
+-- A job that has met a crash runs alone, so that a second one counts against no other.
+local function may_join_group(job) return job.is_small and not job.crashes end
+
+-- Does RQ's pop as well, for up to `most` small jobs or one other. Like that pop, it stops as Redis fills.
+local function claim_next(worker, incarnation, token, device, most)
+  if is_replaced(worker, incarnation) or redis.call('LLEN', intermediate_key(worker)) > 0 then return false end
+  local queue, claims = queue_key(worker), {}
+  if redis.call('LLEN', queue) == 0 and redis.call('EXISTS', lease_key(worker)) == 1 then take_over_jobs(worker) end
+  if redis.call('LLEN', queue) == 0 or not has_room(0) then return false end
+  for number, id in ipairs(redis.call('LRANGE', queue, 0, most - 1)) do
+    local job = load_job(id)
+    if number > 1 and not may_join_group(job) then break end
+    redis.call('LMOVE', queue, intermediate_key(worker), 'LEFT', 'RIGHT')
+    claims[number] = start(job, incarnation, token, device)
+    if not may_join_group(job) then break end
   end
-  local id = redis.call('LMOVE', queue_key(worker), intermediate_key(worker), 'LEFT', 'RIGHT')
-  return claim(worker, incarnation, id, token, device)
+  return {claims, departures(worker)}
 end
 
 local function holds(id, token)
@@ -110,36 +91,48 @@ local function apply_effect(job, qureg, effect, journal_entry)
   if job.task == 'download' then attach_base(job, qureg) end
 end
 
--- Returns the job's qureg as it now stands, if any, and the claim on the worker's next job, if `next_token` asks for it.
--- The other arguments come in threes: a blob's name, its manifest, and its only piece unless it was staged.
-local function complete(id, token, run_s, version, effect, journal_entry, next_token)
-  if not holds(id, token) then return false end
-  local job = load_job(id)
+-- `ending` is an Ending of workers.py. Its journal entry and unsent pieces are in ARGV, from `first` on.
+local function commit(ending, first)
+  local job = load_job(ending.id)
+  if not job or job.token ~= ending.token then return false end
   if job.qureg then
     local qureg = load_qureg(job.qureg)
-    if qureg.version ~= version then
-      mark_queued(job)
-      return false
-    end
-    apply_effect(job, qureg, cjson.decode(effect), journal_entry)
+    if qureg.version ~= ending.version then return revoke(job) end
+    apply_effect(job, qureg, ending.effect, ARGV[first])
   end
-  for i = 8, #ARGV, 3 do
-    local blob, manifest, piece = unpack(ARGV, i, i + 2)
-    write(results_key(id), {}, {[manifest_field(blob)] = manifest, [piece_field(blob, 0)] = piece ~= '' and piece})
+  for number, blob in ipairs(ending.blobs) do
+    local piece = ARGV[first + number]
+    write(results_key(job.id), {},
+      {[manifest_field(blob.name)] = blob.manifest, [piece_field(blob.name, 0)] = piece ~= '' and piece})
   end
-  local incarnation = job.incarnation
-  finish(job, 'completed', {run_s = run_s})
-  local qureg = job.qureg and load_qureg(job.qureg)
-  local next_claim = next_token ~= '' and claim_next(job.worker, incarnation, next_token, job.backend)
-  return {qureg and cjson.encode(qureg) or false, next_claim}
+  finish(job, 'completed', {run_s = ending.run_s}, ending.result_bytes)
+  return {id = job.id, qureg = job.qureg and load_qureg(job.qureg)}
+end
+
+-- Returns the jobs that it completed, each with its qureg as that now stands, and the claims on up to `most` more.
+local function complete(worker, incarnation, token, device, most, endings_json)
+  local completed, first = {}, 7
+  for _, ending in ipairs(cjson.decode(endings_json)) do
+    completed[#completed + 1] = commit(ending, first) or nil
+    first = first + 1 + #ending.blobs
+  end
+  return {cjson.encode(completed), most ~= '0' and claim_next(worker, incarnation, token, device, most)}
 end
 
 local function report_failure(id, token, code, detail, progress)
   if report_progress(id, token, progress) then fail(load_job(id), code, detail) end
 end
 
-local function hand_back(id, token)
-  if holds(id, token) then mark_queued(load_job(id)) end
+-- The other arguments are ids, from the last in line to the first.
+local function hand_back(token)
+  for i = 2, #ARGV do
+    local job = holds(ARGV[i], token) and load_job(ARGV[i])
+    if job then
+      revoke(job)
+      redis.call('LREM', intermediate_key(job.worker), 1, job.id)
+      redis.call('LPUSH', queue_key(job.worker), job.id)
+    end
+  end
 end
 
 local function list_residents(worker)
