@@ -78,6 +78,6 @@ def compare(client: httpx.Client, backend: Backend, num_qubits: int, precision: 
 
 def run(backend: Backend, arguments: argparse.Namespace) -> bool:
     sizes = arguments.qubits or [30 if backend.device == "cuda" else 24]
-    with httpx.Client(base_url=arguments.url, timeout=90) as client:
+    with httpx.Client(base_url=arguments.url or "http://127.0.0.1:8000", timeout=90) as client:
         passed = [compare(client, backend, size, one, arguments.seed) for size in sizes for one in arguments.precisions]
     return all(passed)

@@ -1,5 +1,6 @@
 """The API's listening socket."""
 
+import resource
 import socket
 from collections.abc import Sequence
 
@@ -8,6 +9,7 @@ from ketserve_api.settings import is_loopback
 from ketserve_cli.options import API_KEYS_VARIABLE
 
 _BACKLOG = 2048
+_OPEN_FILES = 65_536
 _LOOPBACK_FOR_ANY = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -29,6 +31,13 @@ def listen(host: str, port: int) -> socket.socket:
     # Connections inherit this. Without it, a reply's body can wait 40 ms behind its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
+
+
+def allow_many_connections() -> None:
+    """Each waiting request holds a descriptor, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft < (wanted := _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def local_address(listener: socket.socket) -> tuple[str, int]:

@@ -12,7 +12,7 @@ import click
 from ketserve import KetserveError, __version__
 from ketserve_api.settings import ApiSettings, ServiceLimits
 from ketserve_cli import options
-from ketserve_cli.listening import check_address, listen, local_url
+from ketserve_cli.listening import allow_many_connections, check_address, listen, local_url
 from ketserve_cli.options import option
 
 
@@ -83,6 +83,7 @@ def api(
     keys = options.read_api_keys()
     inherited = None if listen_fd is None else socket.socket(fileno=listen_fd)
     check_address(inherited.getsockname()[0] if inherited else host, keys)
+    allow_many_connections()
     _interrupt_on_sigterm()
     with suppress(KeyboardInterrupt):
         serve_api(ApiSettings(redis_url, data_dir, keys, ServiceLimits(**limits)), inherited or listen(host, port))
