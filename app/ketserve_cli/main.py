@@ -1,5 +1,6 @@
 """The `ketserve` command. Each command imports what it needs when it runs, which keeps `--help` quick."""
 
+import logging
 import signal
 import socket
 from contextlib import suppress
@@ -15,12 +16,17 @@ from ketserve_cli import options
 from ketserve_cli.listening import allow_many_connections, check_address, listen, local_url
 from ketserve_cli.options import option
 
+log = logging.getLogger(__name__)
+
 
 class _Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
         try:
             return super().invoke(context)
         except KetserveError as error:
+            if context.meta.get(options.LOGS_JSON):
+                log.critical("%s", error.detail, extra={"code": error.code})
+                context.exit(1)
             raise click.ClickException(error.detail) from None
 
 
@@ -44,7 +50,7 @@ def main() -> None:
 @options.memory_limit
 @options.drain
 @options.redis_url(required=False, help="Use this Redis instead of starting one.")
-@options.log_level
+@options.log
 @options.limits
 def serve(host: str, port: int, data_dir: Path, **others: Any) -> None:
     """Run Redis, the API and workers on this machine.
@@ -69,7 +75,7 @@ def serve(host: str, port: int, data_dir: Path, **others: Any) -> None:
 @options.redis_url(required=True, help="The Redis that the workers use too.")
 @options.data_dir("Where quregs' states are kept. The workers must see the same files.")
 @click.option("--listen-fd", type=int, hidden=True, help="A listening socket inherited from `serve`.")
-@options.log_level
+@options.log
 @options.limits
 def api(
     host: str, port: int, redis_url: str, data_dir: Path, listen_fd: int | None, log_level: str, **limits: int
@@ -103,7 +109,7 @@ def api(
     help="The part of the device's free memory, at start, that this worker may use.",
 )
 @options.drain
-@options.log_level
+@options.log
 def worker(log_level: str, **settings: Any) -> None:
     """Run one worker alone."""
     from ketserve_worker.process import WorkerSettings, run_worker

@@ -1,6 +1,5 @@
 """Options that several commands share. Every option is also a KETSERVE_* variable."""
 
-import logging
 import os
 import re
 from collections.abc import Callable
@@ -14,10 +13,13 @@ import click
 
 from ketserve.errors import KetserveError
 from ketserve_api.settings import ServiceLimits
+from ketserve_cli import logs
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 API_KEYS_VARIABLE = "KETSERVE_API_KEYS"
+LOGS_JSON = "ketserve.logs_json"
+"""A key of the context's `meta`."""
 
 
 def variable_name(option_name: str) -> str:
@@ -71,11 +73,15 @@ def _redis_url(text: str) -> str:
     return text
 
 
-def _start_logging(context: click.Context, parameter: click.Parameter, level: str) -> str:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    for package in ("ketserve_api", "ketserve_cli", "ketserve_kernels", "ketserve_store", "ketserve_worker"):
-        logging.getLogger(package).setLevel(level.upper())
+def _set_log_level(context: click.Context, parameter: click.Parameter, level: str) -> str:
+    logs.set_level(level)
     return level
+
+
+def _start_logging(context: click.Context, parameter: click.Parameter, log_format: str) -> None:
+    os.environ[variable_name("--log-format")] = log_format  # The children of `serve` inherit it.
+    context.meta[LOGS_JSON] = log_format == "json"
+    logs.start_logging(str(context.command.name), as_json=context.meta[LOGS_JSON])
 
 
 def redis_url(*, required: bool, help: str) -> Decorator:
@@ -112,12 +118,22 @@ drain = option(
     default=5.0,
     help="Seconds that a running job gets after SIGTERM, before it goes back to the queue.",
 )
-log_level = option(
-    "--log-level",
-    type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
-    default="info",
-    callback=_start_logging,
-    help="How much to log, to standard error.",
+log = together(
+    option(
+        "--log-level",
+        type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+        default="info",
+        callback=_set_log_level,
+        help="How much to log, to standard error.",
+    ),
+    option(
+        "--log-format",
+        type=click.Choice(["text", "json"], case_sensitive=False),
+        default="text",
+        callback=_start_logging,
+        expose_value=False,
+        help="Either way, each record is one line.",
+    ),
 )
 limits = together(
     *(
