@@ -1,4 +1,4 @@
-"""Deletes the state files that nothing holds: replaced checkpoints, finished transfers and what a crash left."""
+"""Frees the disk. It deletes the state files that nothing holds: old checkpoints, transfers and what a crash left."""
 
 import fcntl
 import logging
@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from ketserve_store.compaction import Compactor
 from ketserve_store.errors import Unavailable
 from ketserve_store.files import folder_path
 from ketserve_store.scripts import BlockingScripts
@@ -24,11 +25,15 @@ def sweeping(redis_url: str, data_dir: Path, every_s: float) -> Iterator[None]:
 
     def run() -> None:
         call = BlockingScripts(redis_url)
+        compactor, reported = Compactor(call.redis, data_dir), set[Path]()
         with call.redis:
             while not closed.wait(every_s):
                 try:
-                    with suppress(Unavailable, FileNotFoundError):
-                        _sweep(call, data_dir)
+                    with suppress(Unavailable):
+                        _report_other_folders(call, data_dir, reported)  # First, as it fails for a later format.
+                        compactor.compact_if_due()
+                        with suppress(FileNotFoundError):
+                            _sweep(call, data_dir)
                 except OSError as error:
                     log.warning("Cannot tidy the data directory: %s", error)
 
@@ -37,6 +42,16 @@ def sweeping(redis_url: str, data_dir: Path, every_s: float) -> Iterator[None]:
         yield
     finally:
         closed.set()
+
+
+def _report_other_folders(call: BlockingScripts, data_dir: Path, reported: set[Path]) -> None:
+    """They are never deleted: another service may be using one, or a wiped Redis may yet be restored."""
+    folders = set(data_dir.glob(str(folder_path(Path(), "*"))))
+    own_name = (call("state_folder") or b"").decode()
+    for folder in folders - reported:
+        if folder.name != own_name:
+            reported.add(folder)
+            log.warning("%s holds the states of another Redis. If that one is gone for good, delete the folder", folder)
 
 
 def _sweep(call: BlockingScripts, data_dir: Path) -> None:
