@@ -17,7 +17,8 @@ from ketserve_cli import redis_server
 from ketserve_cli.listening import local_address
 from ketserve_cli.options import API_KEYS_VARIABLE, variable_name
 from ketserve_cli.supervisor import Program, Supervisor
-from ketserve_store.errors import Unavailable
+from ketserve_store.disk_room import keeping_within_disk
+from ketserve_store.errors import LaterFormat, Unavailable
 from ketserve_store.workers import WorkerStore, hand_over
 
 log = logging.getLogger(__name__)
@@ -70,6 +71,8 @@ def start_service(settings: LocalSettings, listener: socket.socket) -> Iterator[
         # Our own Redis is silent only while it starts. The user's may be mistyped, so they hear each reason once.
         report = cache(partial(log.debug if redis else log.warning, "Waiting for Redis: %s"))
         supervisor.wait_until(lambda: _succeed_last_run(redis_url, placements, report, owns_redis=bool(redis)))
+        if redis:
+            stack.enter_context(keeping_within_disk(redis_url, settings.data_dir, redis_server.most_memory_bytes()))
 
         shared = {"redis_url": redis_url, "data_dir": settings.data_dir, "log_level": settings.log_level}
         supervisor.start(_api_program(settings, shared, listener))
@@ -96,6 +99,8 @@ def _succeed_last_run(
         for placement in placements:  # After a crash, their leases would pass for ready workers.
             with closing(WorkerStore(redis_url, placement.worker_id)) as store:
                 store.end_lease()
+    except LaterFormat:
+        raise
     except Unavailable as error:
         report(str(error.__cause__))
         return False

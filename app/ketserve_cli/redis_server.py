@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
@@ -22,6 +23,11 @@ MEMORY_SHARE = 0.25
 _OLDEST_VERSION = 7
 _LONGEST_SOCKET_PATH = 103  # macOS's limit. Linux allows four bytes more.
 _STOP_WITHIN_S = 30
+_LEAST_FREE_BYTES = 1 << 20
+
+
+def most_memory_bytes() -> int:
+    return int(psutil.virtual_memory().total * MEMORY_SHARE)
 
 
 def find_redis_server() -> str:
@@ -63,13 +69,22 @@ def redis_program(data_dir: Path) -> Iterator[tuple[Program, str]]:
             "appendonly": "yes",
             "appendfsync": "always",
             "aof-use-rdb-preamble": "no",  # Redis and Valkey can read each other's commands, but not snapshots.
-            "maxmemory": int(psutil.virtual_memory().total * MEMORY_SHARE),
+            "maxmemory": most_memory_bytes(),
             "maxmemory-policy": "noeviction",
         }
         arguments = [text for name, value in settings.items() for text in (f"--{name}", str(value))]
+        command, prepare = [find_redis_server(), *arguments], partial(_make_room, data_dir)
         # Redis shares the lock, so that the directory stays taken for as long as anything can write to it.
-        program = Program("Redis", [find_redis_server(), *arguments], {}, _STOP_WITHIN_S, [lock_fd], log_file)
+        program = Program("Redis", command, {}, _STOP_WITHIN_S, [lock_fd], log_file, prepare)
         yield program, f"unix://{quote(os.fsencode(socket_path))}"
+
+
+def _make_room(data_dir: Path) -> None:
+    """Redis leaves behind a rewrite that it dies in, and on a full disk it would exit at its first write."""
+    for abandoned in data_dir.glob("temp-rewriteaof-*.aof"):
+        abandoned.unlink()
+    if shutil.disk_usage(data_dir).free < _LEAST_FREE_BYTES:
+        raise KetserveError("disk_full", f"The disk that holds {data_dir} is full. Free some of it, or enlarge it.")
 
 
 @contextmanager

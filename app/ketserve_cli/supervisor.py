@@ -1,6 +1,7 @@
 """Runs child processes, restarts those that die, and leaves none behind."""
 
 import logging
+import os
 import subprocess
 import sys
 import time
@@ -19,6 +20,8 @@ _TICK_S = 0.02
 _FIRST_DELAY_S = 0.1
 _LONGEST_DELAY_S = 10.0
 _STABLE_AFTER_S = 30
+_LOOK_AGAIN_S = 1
+_MOST_STARTS_BEFORE_READY = 4
 
 
 @dataclass(frozen=True)
@@ -30,38 +33,73 @@ class Program:
     inherited_fds: Sequence[int] = ()
     log_file: Path | None = None
     """Where the program writes its own log, if not to standard error."""
+    prepare: Callable[[], None] = lambda: None
+    """Runs before each start. A KetserveError says why the program cannot start yet."""
 
 
 class _Child:
-    def __init__(self, program: Program, process_group: int) -> None:
+    def __init__(self, program: Program) -> None:
         self.program = program
-        self._process_group = process_group
+        self.starts = 0
         self._delay_s = _FIRST_DELAY_S
         self._start()
 
     def _start(self) -> None:
-        self.process = subprocess.Popen(
-            self.program.command,
-            env=self.program.environment,
-            stdin=subprocess.DEVNULL,
-            stdout=sys.__stderr__,
-            pass_fds=self.program.inherited_fds,
-            process_group=self._process_group,
+        self.program.prepare()
+        # The child and all that it starts join this shell's process group. The shell's input closes when this process
+        # ends, even by SIGKILL, and it then kills the group. A separate group also keeps Ctrl-C from stopping the
+        # children out of order.
+        self._guardian = subprocess.Popen(
+            ["/bin/sh", "-c", "read line; kill -s KILL 0"], stdin=subprocess.PIPE, process_group=0
         )
+        try:
+            self.process = subprocess.Popen(
+                self.program.command,
+                env=self.program.environment,
+                stdin=subprocess.DEVNULL,
+                stdout=sys.__stderr__,
+                pass_fds=self.program.inherited_fds,
+                process_group=self._guardian.pid,
+            )
+        except OSError:
+            self._guardian.communicate()
+            raise
+        self.starts += 1
         self._started = time.monotonic()
         self._restart_at: float | None = None
+        self._is_obstacle_reported = False
+
+    def kill(self) -> None:
+        """Ends its descendants too."""
+        if self._guardian.returncode is None:
+            self._guardian.communicate()
+        self.process.kill()
+        self.process.wait()
 
     def restart_if_dead(self) -> None:
         if self.process.poll() is None:
             return
         now = time.monotonic()
         if self._restart_at is None:
+            self.kill()
             was_stable = now - self._started > _STABLE_AFTER_S
             self._delay_s = _FIRST_DELAY_S if was_stable else min(2 * self._delay_s, _LONGEST_DELAY_S)
             self._restart_at = now + self._delay_s
             log.warning("%s, and restarts in %.1f s", self.describe_exit(), self._delay_s)
         elif now >= self._restart_at:
-            self._start()
+            try:
+                self._start()
+            except (KetserveError, OSError) as obstacle:
+                if not self._is_obstacle_reported:
+                    log.error("%s restarts as soon as it can: %s", self.program.name, obstacle)
+                self._is_obstacle_reported, self._restart_at = True, now + _LOOK_AGAIN_S
+
+    def has_failed_to_start(self) -> bool:
+        """A refusal would only come again, but a crash may be the work of a job that was left in the queue."""
+        if (status := self.process.poll()) is None:
+            return False
+        has_crashed = status < 0 or status == os.EX_SOFTWARE
+        return not has_crashed or self.starts >= _MOST_STARTS_BEFORE_READY
 
     def describe_exit(self) -> str:
         status = self.process.returncode
@@ -71,11 +109,6 @@ class _Child:
 
 class Supervisor:
     def __enter__(self) -> Self:
-        # Every child joins this shell's process group. Its input closes when this process ends, even by SIGKILL, and
-        # it then kills the group. A separate group also keeps Ctrl-C from stopping the children out of order.
-        self._guardian = subprocess.Popen(
-            ["/bin/sh", "-c", "read line; kill -s KILL 0"], stdin=subprocess.PIPE, process_group=0
-        )
         self._stages: list[list[_Child]] = []
         return self
 
@@ -86,21 +119,22 @@ class Supervisor:
             for stage in self._stages:
                 _stop(stage)
         finally:
-            self._guardian.communicate()
             for child in self._children():
-                child.process.kill()
-                child.process.wait()
+                child.kill()
 
     def start(self, *programs: Program) -> None:
         """Programs that start together stop together, and before those that started earlier."""
-        self._stages.insert(0, [_Child(program, self._guardian.pid) for program in programs])
+        self._stages.insert(0, stage := [])
+        for program in programs:
+            stage.append(_Child(program))
 
     def wait_until(self, is_ready: Callable[[], bool]) -> None:
-        """A child that dies during the start would most likely die again, so that is an error."""
         while not is_ready():
             for child in self._children():
-                if child.process.poll() is not None:
+                if child.has_failed_to_start():
                     raise KetserveError("start_failed", f"{child.describe_exit()} at start.{_log_tail(child.program)}")
+                if child.process.returncode is not None:
+                    child.restart_if_dead()
             time.sleep(_TICK_S)
 
     def restart_the_dead(self) -> None:
