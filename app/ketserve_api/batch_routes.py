@@ -8,8 +8,9 @@ from pydantic import Field
 from ketserve.results import Batch
 from ketserve_api import openapi
 from ketserve_api.admission import accept_batch
-from ketserve_api.bodies import batch_response, read_body
+from ketserve_api.bodies import batch_response
 from ketserve_api.dependencies import IdempotencyKey, StrictQuery, TheCaller
+from ketserve_api.hangups import unless_caller_leaves
 from ketserve_api.media_types import JSON_TYPE, read_media_type
 from ketserve_api.settings import MAX_WAIT_S
 from ketserve_store.jobs import off_loop_if_many
@@ -24,7 +25,7 @@ class BatchQuery(StrictQuery):
 @router.post(
     "",
     response_model=Batch,
-    responses=openapi.A_BATCH | openapi.problems(404, 409, 413, 415, 429),
+    responses=openapi.A_BATCH | openapi.problems(404, 408, 409, 413, 415, 429),
     openapi_extra=openapi.BATCH_REQUEST_BODY,
 )
 async def submit_batch(
@@ -32,6 +33,6 @@ async def submit_batch(
 ) -> Response:
     """Checks many jobs, and queues all of them or none. From then on each is a job like any other."""
     read_media_type(request, {JSON_TYPE: "a batch"})
-    accepted = await accept_batch(caller, await read_body(request, caller.limits.max_body_bytes), idempotency_key)
-    jobs = await caller.store.follow(caller.owner, accepted, query.wait)
+    accepted = await accept_batch(request, caller, idempotency_key)
+    jobs = await unless_caller_leaves(request, caller.store.follow(caller.owner, accepted, query.wait))
     return await off_loop_if_many(len(jobs), lambda: batch_response(jobs))

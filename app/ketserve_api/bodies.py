@@ -1,33 +1,15 @@
-"""Reads request bodies within their limit, and sends stored results without parsing them."""
+"""Sends stored results without parsing them."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from urllib.parse import quote
 
-from fastapi import Request, Response
+from fastapi import Response
 from fastapi.responses import StreamingResponse
 
 from ketserve_api.media_types import JSON_TYPE, NPY_TYPE
-from ketserve_api.problems import BodyTooLarge
 from ketserve_store.jobs import Blob, StoredJob
 
 _Part = bytes | Blob
-
-
-async def read_body(request: Request, max_bytes: int) -> bytes:
-    def check(size: int) -> None:
-        if size > max_bytes:
-            raise BodyTooLarge(
-                "body_too_large",
-                f"The body has at least {size:,} bytes, but the limit is {max_bytes:,} (max_body_bytes). "
-                "Send a smaller request.",
-            )
-
-    check(int(request.headers.get("content-length", 0)))
-    chunks, received = [], 0
-    async for chunk in request.stream():
-        check(received := received + len(chunk))
-        chunks.append(chunk)
-    return b"".join(chunks)
 
 
 def job_response(job: StoredJob, status_code: int = 200, headers: Mapping[str, str] = {}) -> Response:

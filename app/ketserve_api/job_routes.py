@@ -6,15 +6,18 @@ from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import Field
 
 from ketserve.results import Job, JobPage, Status
-from ketserve_api import openapi
-from ketserve_api.admission import PostedJob, accept_job
-from ketserve_api.bodies import array_response, job_response, read_body
+from ketserve_api import intake, openapi
+from ketserve_api.admission import accept_job
+from ketserve_api.bodies import array_response, job_response
 from ketserve_api.dependencies import IdempotencyKey, PageQuery, StrictQuery, TheCaller
+from ketserve_api.hangups import unless_caller_leaves
 from ketserve_api.media_types import JSON_TYPE, QASM_TYPE, read_media_type
 from ketserve_api.settings import MAX_WAIT_S
 from ketserve_store.errors import no_such_job
 
-router = APIRouter(prefix="/v1/jobs", tags=["jobs"], responses=openapi.problems(401, 403, 422, 503))
+router = APIRouter(
+    prefix="/v1/jobs", tags=["jobs"], responses=openapi.problems(401, 403, 422, 503), lifespan=intake.lifespan
+)
 
 JobId = Annotated[str, Path(alias="id", description="The job's `id`.")]
 OutputName = Annotated[str, Path(description="The output's name.")]
@@ -36,7 +39,7 @@ class ListQuery(PageQuery):
 @router.post(
     "",
     response_model=Job,
-    responses=openapi.SUBMITTED | openapi.problems(404, 409, 413, 415, 429),
+    responses=openapi.SUBMITTED | openapi.problems(404, 408, 409, 413, 415, 429),
     openapi_extra=openapi.JOB_REQUEST_BODY,
 )
 async def submit_job(
@@ -47,10 +50,8 @@ async def submit_job(
 ) -> Response:
     """Checks a job and queues it. The body is a job as JSON, or an OpenQASM file as it is."""
     media_type = read_media_type(request, {JSON_TYPE: "a job", QASM_TYPE: "an OpenQASM file"})
-    posted = PostedJob(await read_body(request, caller.limits.max_body_bytes), media_type, query.shots, query.seed)
-    accepted = await accept_job(caller, posted, idempotency_key)
-    del posted  # A wait should not hold on to a large request.
-    if not (job := (await caller.store.follow(caller.owner, accepted, query.wait))[0]):
+    accepted = await accept_job(request, caller, media_type, query.shots, query.seed, idempotency_key)
+    if not (job := (await unless_caller_leaves(request, caller.store.follow(caller.owner, accepted, query.wait)))[0]):
         raise no_such_job()
     return job_response(job, 200 if job.record.is_finished else 202, {"Location": f"/v1/jobs/{job.record.id}"})
 
@@ -62,9 +63,9 @@ async def list_jobs(caller: TheCaller, query: Annotated[ListQuery, Query()]) -> 
 
 
 @router.get("/{id}", response_model=Job, responses=openapi.A_JOB | openapi.problems(404))
-async def get_job(caller: TheCaller, job_id: JobId, query: Annotated[WaitQuery, Query()]) -> Response:
+async def get_job(request: Request, caller: TheCaller, job_id: JobId, query: Annotated[WaitQuery, Query()]) -> Response:
     """The job, with its results once it has completed."""
-    return job_response(await caller.store.get(caller.owner, job_id, query.wait))
+    return job_response(await unless_caller_leaves(request, caller.store.get(caller.owner, job_id, query.wait)))
 
 
 @router.get("/{id}/results/{name}", response_class=Response, responses=openapi.AN_ARRAY | openapi.problems(404, 409))

@@ -107,11 +107,12 @@ _PROBLEMS = {
     403: ("A foreign Host or Origin, on a service with no keys.", "foreign_host", "Host 'a.example' is not loopback."),
     404: ("Unknown, expired or someone else's.", no_such_job().code, no_such_job().detail),
     406: ("Accept rules out both forms of a state.", "not_acceptable", "Accept is 'text/xml'."),
+    408: ("The body stopped arriving.", "upload_stalled", "The body fell 30 s (max_stall_s) behind."),
     409: ("It conflicts with a stored job or qureg.", "no_results", "The job's status is running."),
     413: ("The body is over `max_body_bytes`.", "body_too_large", "The body has at least 200,000,000 bytes."),
     415: ("The route does not take this Content-Type.", "unsupported_media_type", "Content-Type is 'text/xml'."),
     422: ("Invalid, or too large for every worker.", "invalid_request", "circuit.ops[1].op: unknown op 'hadamard'."),
-    429: ("The key has too many pending jobs. See Retry-After.", "too_many_pending_jobs", "This key has 100,000 jobs."),
+    429: ("The key is at a quota. See Retry-After.", "too_many_pending_jobs", "This key has 100,000 jobs."),
     503: ("No Redis, no worker or no room now. See Retry-After.", no_worker().code, no_worker().detail),
 }
 
@@ -151,7 +152,13 @@ UPLOADED: Responses = {204: {"description": "The state is in the qureg, and on d
 THE_INFO: Responses = {
     200: _json(
         "The service.",
-        {"version": __version__, "workers": [_WORKER], "limits": ServiceLimits().describe(), "ops": describe_ops()[:2]},
+        {
+            "version": __version__,
+            "workers": [_WORKER],
+            "limits": ServiceLimits().describe(),
+            "usage": {"pending_jobs": 0, "stored_bytes": 2048, "qureg_bytes": 0},
+            "ops": describe_ops()[:2],
+        },
     )
 }
 HEALTHY: Responses = {200: _json("All is well.", {"status": "ok"})}

@@ -28,6 +28,10 @@ class BodyTooLarge(KetserveError):
     """A body over `max_body_bytes`."""
 
 
+class UploadStalled(KetserveError):
+    """A body that stopped arriving."""
+
+
 class WrongContentType(KetserveError):
     """A body in a form that the route does not take."""
 
@@ -41,6 +45,7 @@ _STATUSES: dict[type[KetserveError], int] = {
     Forbidden: 403,
     NotFound: 404,
     NotAcceptable: 406,
+    UploadStalled: 408,
     Conflict: 409,
     BodyTooLarge: 413,
     WrongContentType: 415,
@@ -49,7 +54,12 @@ _STATUSES: dict[type[KetserveError], int] = {
     Unavailable: 503,
     KetserveError: 500,
 }
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "2"}, 503: {"Retry-After": "2"}}
+_HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    408: {"Connection": "close"},
+    429: {"Retry-After": "2"},
+    503: {"Retry-After": "2"},
+}
 
 
 def problem(status: int, code: str, detail: str) -> Problem:

@@ -8,7 +8,6 @@ from pydantic import Field
 from ketserve.results import Qureg, QuregPage
 from ketserve_api import openapi
 from ketserve_api.admission import accept_qureg
-from ketserve_api.bodies import read_body
 from ketserve_api.dependencies import IdempotencyKey, PageQuery, StrictQuery, TheCaller
 from ketserve_api.media_types import JSON_TYPE, read_media_type
 from ketserve_api.transfers import receive_state, send_state
@@ -28,7 +27,7 @@ class TransferQuery(StrictQuery):
 @router.post(
     "",
     status_code=201,
-    responses=openapi.CREATED | openapi.problems(404, 409, 413, 415),
+    responses=openapi.CREATED | openapi.problems(404, 408, 409, 413, 415, 429),
     openapi_extra=openapi.QUREG_REQUEST_BODY,
 )
 async def create_qureg(
@@ -36,7 +35,7 @@ async def create_qureg(
 ) -> Qureg:
     """Creates a register that stays in a worker's memory between jobs, and reserves that memory."""
     read_media_type(request, {JSON_TYPE: "a qureg"})
-    qureg = await accept_qureg(caller, await read_body(request, caller.limits.max_body_bytes), idempotency_key)
+    qureg = await accept_qureg(request, caller, idempotency_key)
     response.headers["Location"] = f"/v1/quregs/{qureg.id}"
     return qureg.summary()
 
@@ -59,7 +58,7 @@ async def delete_qureg(caller: TheCaller, qureg_id: QuregId, _: NoQuery) -> None
     await caller.quregs.delete(caller.owner, qureg_id)
 
 
-@router.get("/{id}/state", response_class=Response, responses=openapi.A_STATE | openapi.problems(404, 406, 409))
+@router.get("/{id}/state", response_class=Response, responses=openapi.A_STATE | openapi.problems(404, 406, 409, 429))
 async def download_state(
     request: Request, caller: TheCaller, qureg_id: QuregId, query: Annotated[TransferQuery, Query()]
 ) -> Response:
@@ -70,7 +69,7 @@ async def download_state(
 @router.put(
     "/{id}/state",
     status_code=204,
-    responses=openapi.UPLOADED | openapi.problems(404, 409, 415),
+    responses=openapi.UPLOADED | openapi.problems(404, 408, 409, 415, 429),
     openapi_extra=openapi.STATE_REQUEST_BODY,
 )
 async def upload_state(

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from starlette.types import Receive, Scope, Send
 
 from ketserve_api.dependencies import Caller
+from ketserve_api.hangups import steady_chunks
 from ketserve_api.media_types import CSV_TYPE, NPY_TYPE, VERSION_HEADER, choose_media_type, read_media_type
 from ketserve_api.state_formats.entries import Decoder
 from ketserve_api.state_formats.npy import NpyDecoder, c_order, encode_header
@@ -43,7 +44,8 @@ async def receive_state(request: Request, caller: Caller, qureg: QuregRecord, if
         def store(chunks: list[bytes], is_last: bool) -> None:
             writer.write(decoder.decode(b"".join(chunks), is_last=is_last))
 
-        async for chunks in _batches(_while_wanted(request.stream(), caller, qureg, if_version)):
+        body = steady_chunks(request, caller.limits.max_stall_s)
+        async for chunks in _batches(_while_wanted(body, caller, qureg, if_version)):
             await run_sync(store, chunks, False)
         await run_sync(store, [], True)
         saved = await run_sync(writer.seal, decoder.order)

@@ -177,6 +177,9 @@ class ServiceInfo(BaseModel):
     version: str = Field(description="The release of Ketserve.")
     workers: list[WorkerInfo] = Field(description="The workers that accept jobs now.")
     limits: dict[str, int | float] = Field(description="Each limit by name. Names end in their unit, if any.")
+    usage: dict[str, int] = Field(
+        default={}, description="What the caller's key has of each quota: pending_jobs, stored_bytes and qureg_bytes."
+    )
     ops: list[OpInfo] = Field(description="The op table: one entry an op.")
 
 

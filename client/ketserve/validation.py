@@ -1,20 +1,21 @@
 """Checks a request's shape against the schema, and words pydantic's findings for the caller."""
 
+from codecs import BOM_UTF8
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any, Generic, TypeVar, get_args
 
+import numpy as np
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails, from_json
 
 from ketserve import schema
-from ketserve.limits import Limits
+from ketserve.limits import LONG_TEXT, Limits
 from ketserve.ops import find_op
 from ketserve.problems import Problem, at, check_limit, show, suggestion
 
 _MOST_ERRORS_READ = 10_000
-_SAMPLE_STRIDE = 251
-_LEAST_BYTES_AN_OBJECT = 500
+_PIECE_BYTES = 1 << 18
+_JSON_WORDS = {"dict_type": "Input should be an object", "list_type": "Input should be a valid array"}
 _Request = TypeVar("_Request")
 Path = Sequence[int | str]
 
@@ -48,18 +49,28 @@ def decode_body(body: bytes, limits: Limits, code: str) -> str:
 
 def validate_json(body: bytes, limits: Limits, form: Form[_Request]) -> _Request:
     check_limit(limits, "max_body_bytes", len(body))
-    # Long lists of numbers are read twice as fast in two steps, and ops more slowly. Faults are worded below.
-    if _has_few_objects(body):
-        with suppress(ValueError):
-            return form.adapter.validate_python(from_json(body))
-    text = decode_body(body, limits, "invalid_json")
+    if len(body) > min(LONG_TEXT, limits.max_json_marks):
+        _check_counts(body, limits)
     try:
-        return form.adapter.validate_json(text)
-    except ValidationError as failure:
-        error = _first_error(failure)
-    if error["type"] == "json_invalid":
-        raise Problem(f"The body is not valid JSON: {error['ctx']['error']}.", code="invalid_json")
-    raise _explain(error, from_json(text), form.shape)
+        # Parsing first takes less time and memory than the adapter's own validate_json, which builds a larger tree.
+        parsed = from_json(body.removeprefix(BOM_UTF8))
+    except ValueError as error:
+        decode_body(body, limits, "invalid_json")
+        raise Problem(f"The body is not valid JSON: {error}.", code="invalid_json") from None
+    return validate_python(parsed, form)
+
+
+def _check_counts(body: bytes, limits: Limits) -> None:
+    """Refuses from the bytes alone what would take seconds and gigabytes to parse."""
+    data = np.frombuffer(body, np.uint8)
+    pieces = np.split(data, range(_PIECE_BYTES, len(data), _PIECE_BYTES))
+    counts = {chr(mark): sum(int(np.count_nonzero(piece == mark)) for piece in pieces) for mark in b",[]{}"}
+    check_limit(limits, "max_json_marks", sum(counts.values()))
+    if counts["{"] > limits.max_ops:
+        # Only ops and noise rules have this field with a text in it, and each rule has one of the other two.
+        named = sum(body.count(key) for key in (b'"op":"', b'"op": "'))
+        if named > limits.max_ops:
+            check_limit(limits, "max_ops", named - body.count(b'"before"') - body.count(b'"after"'))
 
 
 def validate_python(request: object, form: Form[_Request]) -> _Request:
@@ -71,11 +82,6 @@ def validate_python(request: object, form: Form[_Request]) -> _Request:
 
 def output_place(name: str) -> str:
     return _place(("outputs", name))
-
-
-def _has_few_objects(body: bytes) -> bool:
-    sample = body[::_SAMPLE_STRIDE]
-    return sample.count(b"{") < len(sample) // _LEAST_BYTES_AN_OBJECT
 
 
 def _first_error(failure: ValidationError) -> ErrorDetails:
@@ -107,7 +113,7 @@ def _explain(error: ErrorDetails, request: Any, root: type) -> Problem:
         return _unknown_type(received.get("type"), is_output=path[0] == "outputs").under(place)
     if kind.startswith("recursion_"):
         return Problem("the ops are nested too deeply. Flatten them.", "circuit.ops", "limit_exceeded")
-    message = error["msg"].replace(" after validation", "")
+    message = _JSON_WORDS.get(kind) or error["msg"].replace(" after validation", "")
     return Problem(f"{message[0].lower()}{message[1:]}; received {show(received)}.", place or "request")
 
 

@@ -10,7 +10,7 @@ from ketserve.limits import Limits
 from ketserve.qsim import GATES
 from tests.client import ops_page
 
-PAGES = ("circuits.md", "noise-and-measurement.md", "parameters.md", "text-formats.md")
+PAGES = ("circuits.md", "limits.md", "noise-and-measurement.md", "parameters.md", "text-formats.md")
 GUIDE = "".join(ops_page.PAGE.with_name(page).read_text(encoding="utf-8") for page in PAGES)
 
 
