@@ -95,6 +95,7 @@ class CircuitBuilder:
         self.length = 0
         """How many ops have been appended, which is the position of the next."""
         self._groups: defaultdict[tuple[str, int, bool, bool | None], _Columns] = defaultdict(_Columns)
+        self._filled: list[OpGroup] = []
         self._steps: list[Step] = []
         self._span_start = 0
         self._span_mask = 0
@@ -133,6 +134,19 @@ class CircuitBuilder:
                 columns.fields[field] += entries
         self.length += 1
 
+    def reserve(self, count: int, touched_mask: int) -> int:
+        """Makes room for ops that `fill` brings later, and returns the position of the first."""
+        self._span_mask |= touched_mask
+        self.length += count
+        return self.length - count
+
+    def fill(self, name: str, positions: Integers, qubits: NDArray[np.integer], params: Reals) -> None:
+        """Puts plain uses of one op at reserved positions."""
+        no_controls = np.zeros(len(positions), np.int64)
+        self._filled.append(
+            OpGroup(name, False, positions, qubits.astype(np.int64), params, no_controls, no_controls, {})
+        )
+
     def add_action(self, action: Action) -> None:
         self.end_span()
         self._steps.append(action)
@@ -156,4 +170,4 @@ class CircuitBuilder:
     def finish(self, num_qubits: int, num_clbits: int, registers: dict[str, list[int]] | None = None) -> Circuit:
         self.end_span()
         groups = [columns.finish(name, inverse) for (name, _, inverse, _), columns in self._groups.items()]
-        return Circuit(num_qubits, num_clbits, groups, self._steps, None, registers)
+        return Circuit(num_qubits, num_clbits, groups + self._filled, self._steps, None, registers)

@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ketserve.expressions import no_value
 from ketserve.formula_table import Formula
-from ketserve.formulas import MINUS, Form, Node, derivatives
+from ketserve.formulas import Form, Node, derivatives, find_no_value, first_fault
 from ketserve.points import Points
 from ketserve.problems import Budget, Problem, at, show
 from ketserve.values import Reals
@@ -23,6 +22,7 @@ class _Part(NamedTuple):
     """Formulas of one form that read the same axes. Each other axis is cut to its first step."""
 
     points: Points
+    form: Form
     members: list[Formula]
 
 
@@ -35,9 +35,12 @@ def check_formulas(points: Points, members: Sequence[Formula], wrt: Collection[s
         for form, _, count in splits:
             budget.spend("max_formula_steps", max(form.num_operations, 1) * max(form.size * count, LEAST_STEPS))
     for form, sources, _ in splits:
+        if not points.axes and len(points.names) <= LEAST_STEPS:  # Narrowing would take longer than the check.
+            _check_part(_Part(points, form, sources), wrt)
+            continue
         narrowed = points.with_forms([form])
         axes = tuple(axis if axis.shape[1] else axis[:1] for axis in narrowed.axes)
-        _check_part(_Part(replace(narrowed, axes=axes), sources), wrt)
+        _check_part(_Part(replace(narrowed, axes=axes), narrowed.forms[0], sources), wrt)
 
 
 def _splits(points: Points, members: Sequence[Formula]) -> Iterator[tuple[Form, list[Formula], int]]:
@@ -46,6 +49,9 @@ def _splits(points: Points, members: Sequence[Formula]) -> Iterator[tuple[Form, 
     for form, numbers in points.numbered_forms():
         sources = members[numbers]
         if not form.num_operations and not any(source.ranges for source in sources):
+            continue
+        if not points.axes:
+            yield form, list(sources), 1
             continue
         masks = np.bitwise_or.reduce(axis_bits[form.variables], axis=0) & ((1 << len(points.axes)) - 1)
         order = masks.argsort(kind="stable")
@@ -56,43 +62,32 @@ def _splits(points: Points, members: Sequence[Formula]) -> Iterator[tuple[Form, 
 
 
 def _check_part(part: _Part, wrt: Collection[str]) -> None:
-    points, members = part
-    form = points.forms[0]
-    is_wanted = np.array([name in wrt for name in points.names])
+    points, form, members = part
+    is_wanted = np.array([name in wrt for name in points.names]) if wrt else None
     ranged = [(column, *entry) for column, member in enumerate(members) for entry in member.ranges]
-    ranged_columns = [column for column, _, _ in ranged]
-    lows, highs = np.array([allowed[:2] for _, allowed, _ in ranged]).reshape(-1, 2).T
+    if ranged:
+        ranged_columns = [column for column, _, _ in ranged]
+        lows, highs = np.array([allowed[:2] for _, allowed, _ in ranged]).T
     for rows in form.pieces(points.count):
         nodes = form.trace(points.table(rows.start, rows.stop))
-        for node in nodes:
-            if node.operands and (fault := _first_fault(np.isfinite(node.value))):
-                finding = no_value(node.term.replace(MINUS, "-"), [_entry(one, fault) for one in node.operands])
-                raise _problem(part, rows.start + fault[0], fault[1], finding)
-        values = nodes[-1].value
+        if undefined := find_no_value(nodes):
+            raise _problem(part, rows.start + undefined[0], *undefined[1:])
         if ranged:
-            limited = values.take(ranged_columns, axis=1)
-            if fault := _first_fault((lows <= limited) & (limited <= highs)):
+            limited = nodes[-1].value.take(ranged_columns, axis=1)
+            if fault := first_fault((lows <= limited) & (limited <= highs)):
                 column, allowed, place = ranged[fault[1]]
                 finding = f"the value is {float(limited[fault])!r}, but {allowed.rule}."
                 raise _problem(part, rows.start + fault[0], column, finding, place)
-        if is_wanted.any():
+        if is_wanted is not None and is_wanted.any():
             _check_derivatives(part, rows.start, nodes[-1], is_wanted)
 
 
 def _check_derivatives(part: _Part, start: int, root: Node, is_wanted: NDArray[np.bool_]) -> None:
     for variables, slopes in derivatives(root, np.ones_like(root.value)):
-        if fault := _first_fault(np.isfinite(slopes) | ~is_wanted[variables]):
+        if fault := first_fault(np.isfinite(slopes) | ~is_wanted[variables]):
             name = show(part.points.names[variables[fault[1]]])
             finding = f"there is no finite derivative by {name}, so a gradient cannot be exact."
             raise _problem(part, start + fault[0], fault[1], f"{finding} Avoid this point, or leave {name} out of wrt.")
-
-
-def _first_fault(is_fine: NDArray[np.bool_]) -> tuple[int, int] | None:
-    return None if is_fine.all() else divmod(int(is_fine.argmin()), is_fine.shape[-1])
-
-
-def _entry(node: Node, fault: tuple[int, int]) -> float:
-    return float(node.value[fault[-node.value.ndim :]])
 
 
 def _problem(part: _Part, point: int, column: int, finding: str, place: str = "") -> Problem:

@@ -154,10 +154,5 @@ def _by_form(formulas: list[Formula], columns: dict[str, int]) -> Formulas:
     alike: defaultdict[tuple[str, ...], list[Formula]] = defaultdict(list)
     for formula in formulas:
         alike[outline(formula.expression)].append(formula)
-    forms = []
-    for terms, members in alike.items():
-        written = [term for formula in members for term in formula.expression]
-        numbers = np.array([term for term in written if isinstance(term, float)], np.float64)
-        variables = np.array([columns[term] for term in written if isinstance(term, str)], np.int64)
-        forms.append(Form(terms, numbers.reshape(len(members), -1).T.copy(), variables.reshape(len(members), -1).T))
+    forms = [Form.of(terms, [formula.expression for formula in members], columns) for terms, members in alike.items()]
     return Formulas(forms, [formula for members in alike.values() for formula in members])

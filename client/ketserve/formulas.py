@@ -1,11 +1,12 @@
 """Evaluates and differentiates many expressions of one form, at many points at once."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ketserve.expressions import Expression
+from ketserve.expressions import Expression, no_value
 from ketserve.values import Integers, Reals
 
 NUMBER, NAME, MINUS = "#", "$", "neg"
@@ -85,6 +86,14 @@ class Form(NamedTuple):
     variables: Integers
     """Likewise for each `NAME`: the parameter's column in a table of points."""
 
+    @staticmethod
+    def of(terms: tuple[str, ...], expressions: Sequence[Expression], columns: Mapping[str, int]) -> "Form":
+        """The expressions all have this outline."""
+        written = [term for expression in expressions for term in expression]
+        numbers = np.array([term for term in written if isinstance(term, float)], np.float64)
+        variables = np.array([columns[term] for term in written if isinstance(term, str)], np.int64)
+        return Form(terms, numbers.reshape(len(expressions), -1).T.copy(), variables.reshape(len(expressions), -1).T)
+
     @property
     def size(self) -> int:
         return int(self.variables.shape[1])
@@ -117,6 +126,19 @@ class Form(NamedTuple):
             nodes.append(node)
             stack.append(node)
         return nodes
+
+
+def find_no_value(nodes: Sequence[Node]) -> tuple[int, int, str] | None:
+    """The point and the formula at which an operation first has no finite value, and the words for that."""
+    for node in nodes:
+        if node.operands and (fault := first_fault(np.isfinite(node.value))):
+            operands = [float(operand.value[fault[-operand.value.ndim :]]) for operand in node.operands]
+            return *fault, no_value(node.term.replace(MINUS, "-"), operands)
+    return None
+
+
+def first_fault(is_fine: NDArray[np.bool_]) -> tuple[int, int] | None:
+    return None if np.count_nonzero(is_fine) == is_fine.size else divmod(int(is_fine.argmin()), is_fine.shape[-1])
 
 
 def derivatives(root: Node, slopes: Reals) -> Iterator[tuple[Integers, Reals]]:

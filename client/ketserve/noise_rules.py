@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ketserve.channels import MAX_KRAUS_QUBITS
 from ketserve.circuit import CircuitBuilder
@@ -56,13 +57,24 @@ class _Rule:
     positions: list[int] = field(default_factory=list)
     """Of the channels that it has added."""
 
-    def __post_init__(self) -> None:
-        self._outside_mask = 0 if self.qubits is None else ~mask_of(self.qubits)
 
-    def covers(self, qubits: tuple[int, ...], mask: int) -> bool:
-        if self.qubits is not None and len(qubits) == len(self.qubits):
-            return qubits == self.qubits
-        return not mask & self._outside_mask
+class _Candidates:
+    """The rules that name one op, in order. Their qubits are arrays, since a device's model has thousands of rules."""
+
+    def __init__(self, rules: list[_Rule]) -> None:
+        self.rules = rules
+        self._numbers: dict[tuple[int, ...] | None, int] = {}
+        rows = [
+            (self._numbers.setdefault(listed, len(self._numbers)), len(listed or ()), ~mask_of(listed) if listed else 0)
+            for listed in (rule.qubits for rule in rules)
+        ]
+        self._lists, self._lengths, self._outside_masks = np.array(rows, np.int64).reshape(-1, 3).T.copy()
+
+    def covering(self, qubits: tuple[int, ...]) -> list[int]:
+        """The rules that list exactly these qubits, or more that include them, or none."""
+        includes = (self._outside_masks & mask_of(qubits) == 0) & (self._lengths != len(qubits))
+        covers: NDArray[np.bool_] = includes | (self._lists == self._numbers.get(qubits, -1))
+        return covers.nonzero()[0].tolist()
 
 
 class Match(NamedTuple):
@@ -81,6 +93,7 @@ class NoiseRules:
         self._rules: list[_Rule] = []
         self._by_name: defaultdict[str, dict[int, _Rule]] = defaultdict(dict)
         self._matches: dict[tuple[tuple[str, ...], tuple[int, ...]], Match | None] = {}
+        self._candidates: dict[tuple[str, ...], _Candidates] = {}
         self._seen_names: set[str] = set()
         self._hidden_names: dict[str, str] = {}
         for index, request in enumerate(requests):
@@ -130,16 +143,17 @@ class NoiseRules:
 
     def _new_match(self, names: tuple[str, ...], qubits: tuple[int, ...]) -> Match | None:
         self._seen_names.update(names)
-        named = {index: rule for name in names for index, rule in self._by_name.get(name, {}).items()}
+        if names not in self._candidates:
+            named = {index: rule for name in names for index, rule in self._by_name.get(name, {}).items()}
+            self._candidates[names] = _Candidates([named[index] for index in sorted(named)])
+        candidates = self._candidates[names]
+        if not candidates.rules:
+            return None
         parts = [(qubit,) for qubit in qubits] if names[0] in _ON_EACH_QUBIT else [qubits] * bool(qubits)
-        self._budget.spend("max_expansion_steps", len(named) * len(parts))
+        self._budget.spend("max_expansion_steps", len(candidates.rules) * len(parts))
+        pairs = sorted((index, slot) for slot, part in enumerate(parts) for index in candidates.covering(part))
         masks = list(map(mask_of, parts))
-        channels = [
-            (rule, part, mask)
-            for _, rule in sorted(named.items())
-            for part, mask in zip(parts, masks, strict=True)
-            if rule.covers(part, mask)
-        ]
+        channels = [(candidates.rules[index], parts[slot], masks[slot]) for index, slot in pairs]
         for rule, part, _ in channels:
             if rule.width not in (None, len(part)):
                 finding = f"{rule.place} has matrices for {plural(rule.width or 0, 'qubit')}"

@@ -5,11 +5,14 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from ketserve import matrices
 from ketserve.circuit import Circuit, CircuitBuilder, Clbits
+from ketserve.limits import LONG_TEXT, Limits
 from ketserve.noise_rules import NoiseRules, add_channels, add_noisy_action, controlled_name
 from ketserve.ops import OPS_BY_NAME
-from ketserve.problems import Budget, Problem, not_supported, plural, show, suggestion
+from ketserve.problems import Budget, Problem, check_limit, not_supported, plural, show, suggestion
 from ketserve.program import Measure
 from ketserve.scanner import NUMBER, plain_lines
 from ketserve.sizing import check_qubit_count
@@ -17,6 +20,7 @@ from ketserve.values import Complexes, bit_mask, control_bits
 
 _PLAIN_NUMBER = re.compile(rf"[-+]?{NUMBER}")
 _STATEMENT = re.compile(r"#.*|([^\s#;][^\n#;]*+)")
+_STARTS_A_WORD = np.array([bytes([byte]).isalnum() for byte in range(256)])
 _MOST_DIGITS = 18
 _MOST_WORDS = 128
 """More than any valid statement has."""
@@ -59,6 +63,8 @@ GATES = {
 
 def read_qsim(text: str, budget: Budget, rules: NoiseRules | None) -> Circuit:
     source = plain_lines(text)
+    if len(source) > LONG_TEXT:
+        _check_statement_count(source, budget.limits)
     reader, offset = None, 0
     try:
         for found in _STATEMENT.finditer(source):
@@ -75,6 +81,14 @@ def read_qsim(text: str, budget: Budget, rules: NoiseRules | None) -> Circuit:
         code = "invalid_qsim" if problem.code == "invalid_request" else problem.code
         raise Problem(f"line {line}: {problem.message}", code=code) from None
     return reader.finish()
+
+
+def _check_statement_count(source: str, limits: Limits) -> None:
+    """Refuses at once what would take many seconds to read. The first statement is no op."""
+    if source.count("\n") > limits.max_ops:
+        text = np.frombuffer(b"\n" + source.encode(errors="replace"), np.uint8)
+        firsts = text[1:][text[:-1] == ord("\n")]
+        check_limit(limits, "max_ops", int(np.count_nonzero(_STARTS_A_WORD[firsts])) - 1)
 
 
 def _is_whole(word: str) -> bool:

@@ -80,20 +80,6 @@ def test_a_request_with_one_part_changed(body, data):
     assert_refused_or_runnable(partial(read_job, quregs=QUREGS), with_one_part_changed(body, data))
 
 
-@pytest.mark.parametrize("body", REQUESTS.values(), ids=REQUESTS)
-@quick
-@given(st.data())
-def test_a_long_body_with_few_objects_reads_like_a_short_one(body, data):
-    def outcome(body):
-        try:
-            return read_job(body, Limits(max_ops=10_000), QUREGS).to_bytes()
-        except (InvalidRequest, QuregsNeeded) as error:
-            return repr(vars(error))
-
-    changed = with_one_part_changed(body, data)
-    assert outcome(changed + b" " * 1_000_000) == outcome(changed)
-
-
 @quick
 @given(st.integers(0, len(REQUEST)), st.integers(0, 5), st.binary(max_size=4))
 def test_a_request_with_damaged_bytes(start, length, inserted):

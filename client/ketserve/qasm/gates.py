@@ -1,13 +1,11 @@
-"""The gates that an OpenQASM program can call, and their expansion into ops."""
+"""The gates that an OpenQASM program can call."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from ketserve.circuit import CircuitBuilder
-from ketserve.expressions import Expression, evaluate
+from ketserve.expressions import Expression
 from ketserve.ops import OPS, OPS_BY_NAME, Op
 from ketserve.problems import Problem, plural, show
-from ketserve.values import mask_of
 
 
 class Gate(NamedTuple):
@@ -22,6 +20,10 @@ class Gate(NamedTuple):
     size: int = 1
     expansion_steps: int = 0
     depth: int = 0
+    length: int = 1
+    """How many ops one call adds to the circuit."""
+    used_slots: Collection[int] = ()
+    """Which of its qubits those act on."""
 
 
 class Call(NamedTuple):
@@ -32,7 +34,7 @@ class Call(NamedTuple):
 
 
 def _built_in(name: str, op: Op) -> Gate:
-    return Gate(name, op.params, op.num_qubits or 0, op, size=op.size)
+    return Gate(name, op.params, op.num_qubits or 0, op, size=op.size, used_slots=range(op.num_qubits or 0))
 
 
 PRIMITIVES = {"U": _built_in("U", OPS_BY_NAME["u"]), "CX": _built_in("CX", OPS_BY_NAME["cx"])}
@@ -49,6 +51,8 @@ def define(name: str, params: tuple[str, ...], num_qubits: int, body: list[Call]
         size=sum(call.gate.size for call in body),
         expansion_steps=sum(1 + call.gate.expansion_steps + sum(map(len, call.arguments)) for call in body),
         depth=1 + max((call.gate.depth for call in body), default=0),
+        length=sum(call.gate.length for call in body),
+        used_slots={call.slots[slot] for call in body for slot in call.gate.used_slots},
     )
 
 
@@ -78,15 +82,3 @@ def inner_names(gate: Gate, visited: set[int]) -> Iterator[str]:
         for call in gate.body or ():
             yield rule_name(call.gate)
             yield from inner_names(call.gate, visited)
-
-
-def expand(gate: Gate, arguments: Sequence[float], qubits: Sequence[int], builder: CircuitBuilder) -> None:
-    if gate.op:
-        builder.add(gate.op.name, qubits, arguments, mask_of(qubits))
-    elif gate.body is None:
-        raise Problem(f"{show(gate.name)} is opaque, so its matrix is unknown. Define it with 'gate' instead.")
-    else:
-        values = dict(zip(gate.params, arguments, strict=True))
-        for called, expressions, slots in gate.body:
-            inner_arguments = [evaluate(expression, values) for expression in expressions]
-            expand(called, inner_arguments, [qubits[slot] for slot in slots], builder)

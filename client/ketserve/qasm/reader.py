@@ -8,9 +8,11 @@ from typing import TypeVar
 from ketserve.circuit import Circuit, CircuitBuilder
 from ketserve.conditions import Equals
 from ketserve.expressions import INFIXES, Expression, ExpressionParser, evaluate
+from ketserve.limits import LONG_TEXT, Limits
 from ketserve.noise_rules import Match, NoiseRules, add_channels, add_noisy_action
 from ketserve.problems import Budget, Problem, check_limit, not_supported, show, suggestion
 from ketserve.program import Measure, Reset
+from ketserve.qasm.expansion import Expander
 from ketserve.qasm.gates import (
     PRIMITIVES,
     QELIB1,
@@ -19,7 +21,6 @@ from ketserve.qasm.gates import (
     check_call,
     declare_opaque,
     define,
-    expand,
     inner_names,
     rule_name,
 )
@@ -35,7 +36,7 @@ _CALL = re.compile(rf"\s*+(?:{_IF}\s*+)?+({NAME})\s*+(\([^;]*\)|)([^;(){{]*+);")
 _MOST_VALUE_DIGITS = 4000
 """Python converts no more than 4,300."""
 _PLAIN_NUMBERS = re.compile(rf"\((?: *+-?{NUMBER} *+(?:,(?!\))|(?=\))))++\)")
-_BARRIER = Gate("barrier", (), 0, body=())
+_BARRIER = Gate("barrier", (), 0, body=(), length=0)
 
 _Item = TypeVar("_Item")
 _Applications = list[tuple[int, ...]]
@@ -45,6 +46,8 @@ _Applications = list[tuple[int, ...]]
 def read_qasm(text: str, budget: Budget, rules: NoiseRules | None) -> Circuit:
     # Comments run to the end of their line, so removing them moves no line or column.
     source = _COMMENT.sub("", plain_lines(text))
+    if len(source) > LONG_TEXT:
+        _check_statement_count(source, budget.limits)
     reader = _Reader(source, budget, rules)
     try:
         return reader.read()
@@ -53,6 +56,14 @@ def read_qasm(text: str, budget: Budget, rules: NoiseRules | None) -> Circuit:
         line, column = source.count("\n", 0, offset) + 1, offset - source.rfind("\n", 0, offset)
         code = "invalid_qasm" if problem.code == "invalid_request" else problem.code
         raise Problem(f"line {line}, column {column}: {problem.message}", code=code) from None
+
+
+def _check_statement_count(source: str, limits: Limits) -> None:
+    """Refuses at once what would take many seconds to read."""
+    if (count := source.count(";")) > limits.max_ops:
+        # There is one version, one include that does anything, and a limited number of registers.
+        declarations = 2 + min(source.count("reg"), limits.max_list_length)
+        check_limit(limits, "max_ops", count - declarations)
 
 
 class _Reader:
@@ -65,6 +76,8 @@ class _Reader:
         self._scanner = Scanner(source)
         self._limits = budget.limits
         self._budget = budget
+        self._builder = CircuitBuilder()
+        self._expander = Expander(self._builder)
         self._registers = Registers()
         self._gates = dict(PRIMITIVES)
         self._own_gates: set[str] = set()
@@ -84,7 +97,7 @@ class _Reader:
             self._familiar_calls()
         if not self._registers.sizes["qreg"]:
             raise Problem("the program has no qubits. Declare some, as in 'qreg q[2];'.")
-        builder = CircuitBuilder()
+        builder, expander = self._builder, self._expander
         for statement in self._statements:
             if not isinstance(statement, tuple):
                 add_noisy_action(statement, self._action_matches.get(statement), builder)
@@ -94,20 +107,21 @@ class _Reader:
                 builder.set_condition(when)
             for qubits in applications:
                 if self._rules:
-                    self._expand_with_noise(self._rules, gate, arguments, qubits, builder)
+                    self._expand_with_noise(self._rules, gate, arguments, qubits)
                 else:
-                    expand(gate, arguments, qubits, builder)
+                    expander.call(gate, arguments, qubits, self.statement_offset)
+        expander.finish()
         return builder.finish(self._registers.sizes["qreg"], self._registers.sizes["creg"], self._registers.classical())
 
     def _expand_with_noise(
-        self, rules: NoiseRules, gate: Gate, arguments: Sequence[float], qubits: Sequence[int], builder: CircuitBuilder
+        self, rules: NoiseRules, gate: Gate, arguments: Sequence[float], qubits: Sequence[int]
     ) -> None:
         match = rules.match((rule_name(gate),), qubits)
         if match:
-            add_channels(match.before, builder)
-        expand(gate, arguments, qubits, builder)
+            add_channels(match.before, self._builder)
+        self._expander.call(gate, arguments, qubits, self.statement_offset)
         if match:
-            add_channels(match.after, builder)
+            add_channels(match.after, self._builder)
         elif gate.body and not rules.names_any(gate.name):
             rules.note_hidden(inner_names(gate, self._searched_gates), gate.name)
 
@@ -136,16 +150,21 @@ class _Reader:
                 offset = found.end()
                 continue
             arguments = self._known_arguments.get(argument_text)
-            if arguments is None:
-                if not _PLAIN_NUMBERS.fullmatch(argument_text):
-                    break
-                arguments = tuple(map(float, argument_text[1:-1].split(",")))
-                if not all(map(math.isfinite, arguments)):
-                    break
             self.statement_offset = found.start(2)
+            if arguments is None and (arguments := self._new_arguments(argument_text, *found.span(3))) is None:
+                break
             self._record_call(gate, arguments, *operands, self._known_conditions[if_text])
             offset = found.end()
         scanner.seek(offset)
+
+    def _new_arguments(self, text: str, start: int, end: int) -> Sequence[float] | None:
+        """None leaves the statement to the reading that words its fault."""
+        if _PLAIN_NUMBERS.fullmatch(text):
+            numbers = tuple(map(float, text[1:-1].split(",")))
+            return numbers if all(map(math.isfinite, numbers)) else None
+        self._scanner.seek(start)
+        arguments = tuple(evaluate(expression, {}) for expression in self._arguments(()))
+        return self._known_arguments.setdefault(text, arguments) if self._scanner.offset >= end else None
 
     def _statement(self) -> None:
         scanner = self._scanner
