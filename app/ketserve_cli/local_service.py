@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 _STOP_WITHIN_S = 10
 _PROBE_TIMEOUT_S = 1
+_KEY_VARIABLES = (API_KEYS_VARIABLE, "KETSERVE_API_KEY")
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,7 @@ def _ketserve(*arguments: str) -> list[str]:
 
 def _environment(options: Mapping[str, object]) -> dict[str, str]:
     """Options travel as variables, which other users cannot read: the Redis URL may hold a password."""
-    inherited = {name: value for name, value in os.environ.items() if name != API_KEYS_VARIABLE}
+    inherited = {name: value for name, value in os.environ.items() if name not in _KEY_VARIABLES}
     return inherited | {variable_name(name): str(value) for name, value in options.items() if value is not None}
 
 
