@@ -2,17 +2,16 @@ import functools
 import shutil
 import sys
 
-import numpy as np
 import pytest
 
 from ketserve_kernels import open_backend
 from ketserve_kernels.cuda.backend import CudaBackend
 from ketserve_kernels.cuda.driver import CupyDriver
 from tests.engine.engine import Engine
-from tests.engine.host_driver import HostDriver, HostMemory
+from tests.engine.host_driver import HostDriver
+from tests.spoiling import spoilt
 
 LARGE_SHARED_MEMORY, SMALL_SHARED_MEMORY = 228 << 10, 64 << 10
-MOST_SPOILT_BYTES = 64 << 20
 
 
 def _gpu_with_small_tiles():
@@ -30,23 +29,12 @@ BACKENDS = {
 }
 
 
-def _fill_with_nan(buffer):
-    size = min(buffer.size, MOST_SPOILT_BYTES)
-    if isinstance(buffer.memory, np.ndarray | HostMemory):
-        getattr(buffer.memory, "bytes", buffer.memory)[:size] = 0xFF
-    else:
-        import cupy
-
-        cupy.cuda.runtime.memset(buffer.memory.ptr, 0xFF, size)
-    return buffer
-
-
 @functools.cache
 def backend_named(name):
     """Every state starts on a buffer full of NaN, so nothing can depend on what an earlier one left there."""
     backend = BACKENDS[name]()
     borrow = backend.buffers.borrow
-    backend.buffers.borrow = lambda *arguments: _fill_with_nan(borrow(*arguments))
+    backend.buffers.borrow = lambda *arguments: spoilt(borrow(*arguments))
     return backend
 
 
