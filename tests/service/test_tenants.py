@@ -107,7 +107,7 @@ MAKERS = {
     "POST /v1/batches": ({"jobs": [BELL_JOB] * 2}, {"jobs": [BELL_JOB]}),
     "POST /v1/quregs": ({"num_qubits": 1}, {"num_qubits": 2}),
 }
-ABOUT_THE_SERVICE = ["GET /v1/info", "GET /healthz", "GET /readyz"]
+ABOUT_THE_SERVICE = ["GET /v1/info", "GET /metrics", "GET /healthz", "GET /readyz"]
 
 
 def test_every_route_has_a_case():
