@@ -7,6 +7,7 @@ import pytest
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail the GPU tests if there is no GPU, not skip them")
+    parser.addoption("--require-hosts", action="store_true", help="likewise for the tests that make network namespaces")
 
 
 @cache
