@@ -48,6 +48,11 @@ services:
     environment:
       KETSERVE_REDIS_URL: *redis-url
       KETSERVE_API_KEYS: ${KETSERVE_API_KEYS:?set it to a comma-separated list of secret keys}
+      # These are passed on only if they are set.
+      KETSERVE_LOG_FORMAT:
+      KETSERVE_MAX_PENDING_JOBS:
+      KETSERVE_MAX_STORED_BYTES:
+      KETSERVE_MAX_QUREG_BYTES:
     volumes:
       - states:/data
     ports:
@@ -63,6 +68,7 @@ services:
     environment:
       KETSERVE_REDIS_URL: *redis-url
       KETSERVE_DEVICE: cuda
+      KETSERVE_LOG_FORMAT:
       # Quregs belong to this id. The default has the host's name, which changes with each new container.
       KETSERVE_WORKER_ID: worker-0
     volumes:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import redis
+from fastapi.routing import iter_route_contexts
 
 from ketserve_api.app import create_app
 from ketserve_api.settings import ApiSettings
@@ -17,7 +18,8 @@ from tests.service.conftest import running_redis
 from tests.service.qureg_support import CSV, NPY, combine, copy_of, gate, npy_bytes
 from tests.service.support import BELL, BELL_JOB, SteppedWorker, assert_problem, open_api, submit
 
-DOCUMENT = create_app(ApiSettings("redis://127.0.0.1", Path())).openapi()
+APP = create_app(ApiSettings("redis://127.0.0.1", Path()))
+DOCUMENT = APP.openapi()
 ROUTES = [f"{method.upper()} {path}" for path, methods in DOCUMENT["paths"].items() for method in methods]
 LABEL = "a-label-of-the-owner"
 
@@ -112,6 +114,9 @@ ABOUT_THE_SERVICE = ["GET /v1/info", "GET /metrics", "GET /healthz", "GET /ready
 
 def test_every_route_has_a_case():
     assert sorted(ROUTES) == sorted([*BY_ID, *LISTS, *MAKERS, *ABOUT_THE_SERVICE])
+    undocumented = {route.path for route in iter_route_contexts(APP.routes)} - DOCUMENT["paths"].keys()
+    assert undocumented <= {"/docs", "/docs/oauth2-redirect", "/openapi.json"}
+    assert len(list(iter_route_contexts(APP.routes))) == len(ROUTES) + len(undocumented)
 
 
 def test_no_parameter_is_without_a_case():
