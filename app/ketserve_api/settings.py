@@ -29,7 +29,10 @@ class ServiceLimits(Limits):
     max_ttl_s: int = 30 * _DAY_S
 
     def describe(self) -> dict[str, int | float]:
-        return asdict(self) | {"max_wait_s": MAX_WAIT_S}
+        from ketserve.sizing import MAX_DENSITY_QUBITS, MAX_QUBITS  # It loads NumPy.
+
+        fixed = {"max_qubits": MAX_QUBITS, "max_density_matrix_qubits": MAX_DENSITY_QUBITS, "max_wait_s": MAX_WAIT_S}
+        return asdict(self) | fixed
 
 
 @dataclass(frozen=True)
