@@ -11,8 +11,8 @@ from ketserve_store.workers import Claim, Commit, Ending, WorkerStore
 from ketserve_worker.attempt import Shutdown
 from ketserve_worker.outages import until_redis_answers
 
-_AIM_S = 0.03
-_LATE_AFTER_S = 0.15
+_AIM_S = 0.05
+_LATE_AFTER_S = 0.2
 _MOST_JOBS = 100
 
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ketserve.sizing import MAX_QUBITS
-from ketserve.values import Integers, mask_of
-from ketserve_kernels.bits import bits_of
+from ketserve.values import Integers
+from ketserve_kernels.bits import lowest_bit, move_bits
+from ketserve_kernels.jit import jit
 
 
 class Layout:
@@ -20,7 +21,9 @@ class Layout:
     def __init__(self, awake: Sequence[int] = ()) -> None:
         """`awake` lists the qubits at the lowest address bits."""
         self.wires: Integers = np.arange(MAX_QUBITS)
-        self.positions: Integers = np.argsort([*awake, *(wire for wire in range(MAX_QUBITS) if wire not in awake)])
+        self.positions: Integers = np.arange(MAX_QUBITS)
+        if awake:
+            self.positions = np.argsort([*awake, *(wire for wire in range(MAX_QUBITS) if wire not in awake)])
         self.size_bits = len(awake)
 
     def address_bits(self) -> Integers:
@@ -28,14 +31,35 @@ class Layout:
         return self.positions[self.wires]
 
     def wires_below(self, position: int) -> int:
-        return mask_of(np.flatnonzero(self.positions < position).tolist())
+        return _wires_below(self.positions, position)
 
     def addresses_of(self, wires: int) -> int:
-        return mask_of(self.positions[bits_of(wires)].tolist())
+        return _addresses_of(self.positions, wires)
 
     def wake(self, wires: int) -> None:
         """Gives the sleeping ones among `wires` the next address bits. The other sleepers keep their order."""
-        for wire in bits_of(wires & ~self.wires_below(self.size_bits)):
-            self.positions[(self.positions >= self.size_bits) & (self.positions < self.positions[wire])] += 1
-            self.positions[wire] = self.size_bits
-            self.size_bits += 1
+        self.size_bits = _wake(self.positions, self.size_bits, wires & ~self.wires_below(self.size_bits))
+
+
+@jit
+def _wires_below(positions: Integers, position: int) -> int:
+    wires = 0
+    for wire in range(len(positions)):
+        wires |= (positions[wire] < position) << wire
+    return wires
+
+
+@jit
+def _addresses_of(positions: Integers, wires: int) -> int:
+    return move_bits(wires, positions)
+
+
+@jit
+def _wake(positions: Integers, size_bits: int, sleepers: int) -> int:
+    while sleepers:
+        wire = lowest_bit(sleepers)
+        for other in range(len(positions)):
+            positions[other] += size_bits <= positions[other] < positions[wire]
+        positions[wire] = size_bits
+        sleepers, size_bits = sleepers & sleepers - 1, size_bits + 1
+    return size_bits

@@ -145,9 +145,13 @@ def collectors_for(
 def _sample(batch: Batch, histories: Histories, rng: np.random.Generator, ignores_layout: bool) -> Integers:
     """A basis state for each shot of each history in turn, in random order within a history."""
     system, shots = batch.settled(), int(histories.amounts.sum())
-    if not system.row_bits and not system.is_density:
+    is_one_vector, width = not system.row_bits and not system.is_density, batch.shape.num_qubits
+    if is_one_vector and width > CHUNK_BITS:
         return system.register.sample(shots, rng, ignores_layout)
-    rows, width = histories.rows.repeat(histories.amounts), batch.shape.num_qubits
+    rows = histories.rows.repeat(histories.amounts)
+    if is_one_vector:  # Fetching so small a state whole is quicker than the two passes of a device's sampler.
+        amplitudes = system.register.amplitudes().astype(complex, copy=False)
+        return invert_sums((amplitudes.real**2 + amplitudes.imag**2).cumsum()[np.newaxis], rows, rng.random(shots))
     if not system.is_density and width >= CHUNK_BITS and shots * AMPLITUDES_A_PICK < batch.num_rows << width:
         return system.register.sample_rows(width, rows, rng)
     return invert_sums(batch.chances(range(width)).clip(0).cumsum(axis=1), rows, rng.random(shots))
@@ -171,6 +175,8 @@ def _readings(output: Shots, record: Record) -> dict[int, Reading]:
 
 
 def _pick(words: Mapping[int, NDArray[np.integer]], sources: Sequence[tuple[int, int]], shots: int) -> Integers:
+    if all(source == (STATE_WORD, place) for place, source in enumerate(sources)) and STATE_WORD in words:
+        return (words[STATE_WORD].astype(np.int64, copy=False) & (1 << len(sources)) - 1)[:, np.newaxis]
     picked = np.zeros((shots, -(-len(sources) // 64)), np.int64)
     columns: dict[tuple[int, int], NDArray[np.uint64]] = defaultdict(lambda: np.zeros(8 * ADDRESS_BYTES, np.uint64))
     for place, (word, bit) in enumerate(sources):
