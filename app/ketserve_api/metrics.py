@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from prometheus_client import Histogram, Metric, ProcessCollector, generate_latest
+from prometheus_client import Histogram, Metric, ProcessCollector, disable_created_metrics, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.utils import floatToGoString
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -38,6 +38,7 @@ class _Snapshot:
 
 class Exporter:
     def __init__(self, data_dir: Path) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self._data_dir = data_dir
         self._process = ProcessCollector(registry=None)
         self.requests = Histogram(

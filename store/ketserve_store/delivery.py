@@ -91,6 +91,9 @@ class _QueueWorker(SimpleWorker):
             self._next_heartbeat = time.monotonic() + _RQ_HEARTBEAT_S
             super().heartbeat(timeout, pipeline)
 
+    def check_for_suspension(self, burst: bool) -> None:
+        """RQ's would write a heartbeat before each pop. A worker that should take no jobs is drained instead."""
+
     def run_maintenance_tasks(self) -> None:
         """RQ's would fail the ids in the intermediate list, which we run again instead."""
 

@@ -49,6 +49,14 @@ def shutting_down() -> Unavailable:
     return Unavailable("shutting_down", "The service stopped before the transfer. Nothing was changed. Try again.")
 
 
+def outcome_unknown() -> Unavailable:
+    return Unavailable(
+        "no_redis",
+        "Redis did not answer, so the request may or may not have been accepted. Send it again with the same "
+        "Idempotency-Key, or for an upload with ?if_version=, which makes the repeat safe.",
+    )
+
+
 def storage_full() -> StorageFull:
     return StorageFull("storage_full", "The result store is full. Delete finished jobs, or try later.")
 

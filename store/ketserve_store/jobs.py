@@ -12,25 +12,35 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import anyio.to_thread
 from redis.asyncio import BlockingConnectionPool, Redis
+from redis.exceptions import ConnectionError as RedisConnectionError
 
 from ketserve.results import JobPage, Status, WorkerInfo
 from ketserve_store.budgets import describe_room, working_bytes
-from ketserve_store.errors import Conflict, NotFound, Unavailable, no_such_job, translating_redis_errors
+from ketserve_store.errors import (
+    Conflict,
+    NotFound,
+    Unavailable,
+    no_such_job,
+    outcome_unknown,
+    translating_redis_errors,
+)
 from ketserve_store.events import log_event
 from ketserve_store.metrics import Metrics
 from ketserve_store.quotas import Quotas
 from ketserve_store.reaper import reap_forever
 from ketserve_store.records import RESULTS_BLOB, Idempotency, JobRecord, Manifest, Submission, array_blob, stderr_blob
 from ketserve_store.refusals import idempotency_conflict, job_refusal
-from ketserve_store.scripts import SOCKET_TIMEOUT_S, Argument, script_source
+from ketserve_store.scripts import SOCKET_TIMEOUT_S, Argument, connection_options, script_source
 from ketserve_store.waiters import Waiters
 
 _CONNECTIONS = 32
 _POLL_S = 2
-_READ_AT_ONCE = 250
+_READ_AT_ONCE = 100
 _HELD_RESULT_BYTES = 16 << 20
 """A read fetches this much of its jobs' results at once, and the rest as they are sent."""
 _MOST_JOBS_ON_LOOP = 50
+_ANSWER_ONLY_ONCE = ("delete", "delete_qureg")
+"""A repeat of these would say that there was nothing to delete."""
 _SMALL_INDEX_BITS = 16
 _SMALL_STORED_BYTES = 256 << 10
 """Jobs within these two, and on no qureg, may be claimed and committed in groups."""
@@ -61,7 +71,7 @@ class JobStore:
     def __init__(self, redis_url: str, *, retention_s: float, max_queue_s: float, quotas: Quotas) -> None:
         # A blocking pool makes a burst of requests queue for connections instead of failing.
         pool = BlockingConnectionPool.from_url(
-            redis_url, max_connections=_CONNECTIONS, timeout=SOCKET_TIMEOUT_S, socket_timeout=SOCKET_TIMEOUT_S
+            redis_url, max_connections=_CONNECTIONS, timeout=SOCKET_TIMEOUT_S, **connection_options(redis_url)
         )
         self._redis = Redis.from_pool(pool)
         self._script = cache(lambda function: self._redis.register_script(script_source(function)))
@@ -201,27 +211,30 @@ class JobStore:
             log_event(job_id, "cancelled")
 
     async def _add(self, submissions: Sequence[Submission], fields: str, *, is_batch: bool) -> bytes:
-        answer = await self.call("submit", fields, self.quotas, *(one.request for one in submissions))
+        answer = await self.call_to_accept("submit", fields, self.quotas, *(one.request for one in submissions))
         if answer[0] != b"accepted":
             raise job_refusal(answer, submissions, is_batch=is_batch)
         return bytes(answer[1])
 
     async def _get_each(self, owner: str, ids: Sequence[str], wait_s: float) -> list[StoredJob | None]:
-        deadline, unsettled = time.monotonic() + wait_s, ids
-        # A worker ends its jobs in order, so waiting for the last that is pending takes about one round a worker.
-        while unsettled and time.monotonic() < deadline and not self.is_closing:
+        if len(ids) == 1:
             with suppress(NotFound):
-                last = await self.get(owner, unsettled[-1], deadline - time.monotonic())
-                if len(ids) == 1:
-                    return [last]
-            unsettled = unsettled[: await self.call("count_to_last_pending", " ".join(unsettled[:-1]))]
-
+                return [await self.get(owner, ids[0], wait_s)]
         jobs: list[StoredJob | None] = []
-        room_bytes = _HELD_RESULT_BYTES
+        deadline, room_bytes = time.monotonic() + wait_s, _HELD_RESULT_BYTES
+        # Each page is read as soon as it has ended, while the workers are busy with the next.
         for start in range(0, len(ids), _READ_AT_ONCE):
+            await self._wait_for_each(owner, ids[start : start + _READ_AT_ONCE], deadline)
             jobs += (page := await self._read(owner, ids[start : start + _READ_AT_ONCE], RESULTS_BLOB, room_bytes))
             room_bytes -= sum(len(job.results.first) for job in page if job and job.results)
         return jobs
+
+    async def _wait_for_each(self, owner: str, ids: Sequence[str], deadline: float) -> None:
+        """A worker ends its jobs in order, so waiting for the last that is pending takes about one round a worker."""
+        while ids and time.monotonic() < deadline and not self.is_closing:
+            with suppress(NotFound):
+                await self.get(owner, ids[-1], deadline - time.monotonic())
+            ids = ids[: await self.call("count_to_last_pending", " ".join(ids[:-1]))]
 
     async def _read_one(self, owner: str, job_id: str, blob_name: str) -> StoredJob:
         # The id comes from a path, and the script would take one with a space for a list.
@@ -252,7 +265,17 @@ class JobStore:
 
     async def call(self, function: str, *arguments: Argument) -> Any:
         with translating_redis_errors():
+            # The connection may have been dead already, or have lost only the reply.
+            if function not in _ANSWER_ONLY_ONCE:
+                with suppress(RedisConnectionError):
+                    return await self._script(function)(args=arguments)
             return await self._script(function)(args=arguments)
+
+    async def call_to_accept(self, function: str, *arguments: Argument) -> Any:
+        try:
+            return await self.call(function, *arguments)
+        except Unavailable as error:
+            raise outcome_unknown() if error.code == "no_redis" else error from error.__cause__
 
 
 def _is_small(job: Submission) -> bool:

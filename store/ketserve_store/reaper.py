@@ -20,24 +20,25 @@ _Call = Callable[..., Awaitable[Any]]
 
 
 async def reap_forever(call: _Call) -> None:
-    reachable_since: float | None = time.monotonic()
+    is_reported = False
     while True:
         await asyncio.sleep(_REAP_EVERY_S)
         try:
+            await _rescue(call)
             await _expire(call)
-            reachable_since = reachable_since or time.monotonic()
-            # Leases also run out while Redis is down, so workers get one lease's time to speak up again.
-            if time.monotonic() - reachable_since > LEASE_S:
-                await _rescue(call)
+            is_reported = False
         except Unavailable as error:
-            if reachable_since:
+            if not is_reported:
                 log.warning("Redis is not available: %s", error.__cause__)
-            reachable_since = None
+            is_reported = True
+        except Exception:
+            log.exception("The reaper met an unexpected error, and tries again")
 
 
 async def _expire(call: _Call) -> None:
-    due = _AT_ONCE
-    while due == _AT_ONCE:
+    """Stops in time for the next rescue, however much is due."""
+    due, deadline = _AT_ONCE, time.monotonic() + _REAP_EVERY_S
+    while due == _AT_ONCE and time.monotonic() < deadline:
         due, timed_out = await call("expire_due", _AT_ONCE)
         for job_id in timed_out:
             log_failure(job_id.decode(), "queue_timeout")
@@ -46,7 +47,7 @@ async def _expire(call: _Call) -> None:
 async def _rescue(call: _Call) -> None:
     moved = _AT_ONCE
     while moved == _AT_ONCE:
-        interrupted, moved = await call("rescue_jobs", _AT_ONCE)
+        interrupted, moved = await call("rescue_jobs", _AT_ONCE, LEASE_S)
         log_interruptions(interrupted)
         if moved:
             log.warning("Moved %d jobs away from workers that fell silent", moved)

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ketserve.results import WorkerInfo
+from ketserve.results import Device, WorkerInfo
 from ketserve_store.events import log_interruptions
 from ketserve_store.records import DeviceName, JobRecord, Manifest, QuregRecord, SavedState
 from ketserve_store.scripts import LEASE_S, BlockingScripts
@@ -87,8 +87,9 @@ class Commit(NamedTuple):
 class WorkerStore:
     """Safe to share between threads."""
 
-    def __init__(self, redis_url: str, worker_id: str) -> None:
+    def __init__(self, redis_url: str, worker_id: str, memory_share: float = 1) -> None:
         self.worker_id = worker_id
+        self._memory_share = str(memory_share)
         self._call = BlockingScripts(redis_url)
         self.redis = self._call.redis
         self._incarnation = uuid.uuid4().hex
@@ -96,6 +97,10 @@ class WorkerStore:
 
     def close(self) -> None:
         self.redis.close()
+
+    def earlier_budget(self, device: Device) -> int:
+        """That of the last process with this id, if it had the same share of the same kind of device, or else 0."""
+        return int(self._call("earlier_budget", self.worker_id, device, self._memory_share))
 
     def join(self, info: WorkerInfo) -> None:
         """Takes this worker's id over from any earlier process."""
@@ -188,7 +193,7 @@ class WorkerStore:
     def _write_lease(self, function: str, info: WorkerInfo, *, accepting: bool) -> bool:
         state = "accepting" if accepting else "draining"
         worker = (self.worker_id, self._incarnation, info.memory_bytes, info.device, info.model_dump_json())
-        return bool(self._call(function, *worker, info.free_bytes, state, LEASE_S))
+        return bool(self._call(function, *worker, info.free_bytes, self._memory_share, state, LEASE_S))
 
 
 def _read_claims(claimed: list[Any] | None, token: str) -> list[Claim]:

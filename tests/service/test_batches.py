@@ -208,13 +208,15 @@ def test_a_wait_ends_with_the_last_job_wherever_it_is_listed(api, redis_url, mon
     with ThreadPoolExecutor() as pool:
         answer = pool.submit(post, api, *[BELL_JOB] * 200, wait=60)
         eventually(lambda: watched(api))
-        for worker in reversed(workers):
-            queue = worker.queue()
-            eventually(lambda queue=queue: list(watched(api)) == queue[-1:])
-            for _ in queue:
-                worker.complete(worker.take())
+        first, second = (worker.queue() for worker in workers)
+        for _ in second:
+            workers[1].complete(workers[1].take())
+        for half in (first[:50], first[50:]):  # A page holds 100 jobs.
+            eventually(lambda half=half: list(watched(api)) == half[-1:])
+            for _ in half:
+                workers[0].complete(workers[0].take())
         assert len(ids_of(answer.result(timeout=30), 200)) == 200
-    assert calls.count("read") + calls.count("count_to_last_pending") < 12
+    assert calls.count("read") + calls.count("count_to_last_pending") < 20
 
 
 def test_a_wait_that_runs_out_gives_the_results_so_far(api, scripted):

@@ -93,4 +93,4 @@ def test_it_answers_while_redis_is_down(api, redis_server):
 
 def test_the_manual_names_every_metric(api, scripted):
     names = {family.name for family in families(api) if family.name.startswith("ketserve_")}
-    assert [name for name in sorted(names) if name not in read_manual() and not name.endswith("_created")] == []
+    assert [name for name in sorted(names) if name not in read_manual()] == []

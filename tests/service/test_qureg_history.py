@@ -301,3 +301,12 @@ def test_the_janitor_spares_held_files_open_writers_and_other_services(api, redi
         janitor._sweep(BlockingScripts(redis_url), data_dir)
         assert state_files(redis_url) == sorted([held, foreign, unclaimed])
     eventually(lambda: state_files(redis_url) == sorted([held, foreign]))
+
+
+def test_a_worker_that_was_forgotten_frees_the_quregs_that_left_meanwhile(api, stepped, stored):
+    qureg = create(api)
+    stepped.drain()
+    api.delete(f"/v1/quregs/{qureg}")
+    stored.delete("ketserve:worker:scripted")
+    stepped.runner.tend()
+    assert stepped.runner._residents._held_bytes == 0

@@ -5,9 +5,11 @@ import signal
 import subprocess
 
 import numpy as np
+import psutil
 import pytest
 
 from ketserve_kernels import DeviceFault
+from ketserve_store.workers import WorkerStore
 from ketserve_worker import work
 from tests.reference import simulate
 from tests.service.qureg_support import assert_close, copy_of, create, gate, job_on, random_state, state_of, upload
@@ -192,3 +194,21 @@ def test_quregs_move_from_a_device_to_the_cpu_with_their_workers_id(api, redis_u
         for qureg in (vector, copy):
             assert_close(state_of(api, qureg), simulate(22, ops, state))
         assert_close(state_of(api, matrix), np.roll(state.reshape(2048, 2048), (1024, 1024), (0, 1)))
+
+
+def test_a_worker_that_shares_its_device_keeps_its_budget_through_a_restart(api, redis_url):
+    def budget(share):
+        with worker_process(api, redis_url, "--worker-id", "kept", "--memory-share", share) as worker:
+            (described,) = api.get("/v1/info").json()["workers"]
+            worker.terminate()
+            worker.wait(PATIENCE_S)
+        return described["memory_bytes"]
+
+    earlier, larger = ScriptedWorker(redis_url, "kept"), psutil.virtual_memory().available // 2
+    earlier.store = WorkerStore(redis_url, "kept", 0.2)
+    earlier.store.join(earlier.info.model_copy(update={"memory_bytes": larger}))
+    earlier.store.end_lease()
+    earlier.store.redis.hset("ketserve:reserved", "kept", 1)  # As a qureg would, it keeps the record.
+
+    assert budget(0.2) == larger
+    assert budget(0.25) < larger

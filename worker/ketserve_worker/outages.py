@@ -11,6 +11,8 @@ from ketserve_worker.attempt import Shutdown
 log = logging.getLogger(__name__)
 
 _RETRY_S = 0.5
+_GRACE_S = 2
+"""A job is handed back only once the drain has ended, and one broken connection should not make that a crash."""
 _Answer = TypeVar("_Answer")
 
 
@@ -23,7 +25,7 @@ def until_redis_answers(call: Callable[[], _Answer], shutdown: Shutdown) -> _Ans
         except (StorageFull, LaterFormat):
             raise
         except Unavailable as error:
-            if time.monotonic() >= shutdown.deadline:
+            if time.monotonic() >= shutdown.deadline + _GRACE_S:
                 raise
             if not is_reported:
                 log.warning("Waiting for Redis: %s", error.__cause__)

@@ -47,9 +47,11 @@ def run_worker(settings: WorkerSettings) -> None:
     started = time.monotonic()
     warm_up(backend)
     gc.freeze()  # Otherwise a job can pay tens of milliseconds for a walk over the compiler's objects.
-    info = _describe(backend, settings)
 
-    shutdown, store = Shutdown(), WorkerStore(settings.redis_url, info.id)
+    worker_id = settings.worker_id or f"{socket.gethostname()}-{backend.device}{settings.device_index}"
+    shutdown, store = Shutdown(), WorkerStore(settings.redis_url, worker_id, settings.memory_share)
+    budget = _budget(backend, settings, until_redis_answers(lambda: store.earlier_budget(backend.device), shutdown))
+    info = _describe(backend, worker_id, budget)
     until_redis_answers(lambda: store.join(info), shutdown)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: shutdown.request(0 if shutdown.is_requested() else settings.drain_s))
@@ -67,14 +69,20 @@ def run_worker(settings: WorkerSettings) -> None:
         raise KetserveError("worker_replaced", f"A newer worker took the id {info.id}. Give each its own --worker-id.")
 
 
-def _describe(backend: Backend, settings: WorkerSettings) -> WorkerInfo:
-    budget = int(backend.free_bytes() * settings.memory_share)
+def _budget(backend: Backend, settings: WorkerSettings, earlier_budget: int) -> int:
+    """After a restart the other workers on the device may hold their shares, so what is free is no longer the whole."""
+    free_bytes = backend.free_bytes()
+    budget = max(int(free_bytes * settings.memory_share), min(earlier_budget, free_bytes))
     if settings.memory_limit is not None:
         budget = min(budget, settings.memory_limit)
     if budget < (least := job_bytes(1, "double")):
         raise KetserveError("out_of_memory", f"A worker needs at least {least:,} bytes, and this one has {budget:,}.")
+    return budget
+
+
+def _describe(backend: Backend, worker_id: str, budget: int) -> WorkerInfo:
     return WorkerInfo(
-        id=settings.worker_id or f"{socket.gethostname()}-{backend.device}{settings.device_index}",
+        id=worker_id,
         device=backend.device,
         name=backend.name,
         memory_bytes=budget,

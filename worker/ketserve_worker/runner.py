@@ -53,7 +53,7 @@ class Runner:
         try:
             claims = [claim] if (claim := self._persist(partial(self._store.claim, job_id))) else []
             while claims:
-                with _exiting_on_device_fault(claims):
+                with _exiting_on_device_fault():
                     self._persist(partial(self._follow_store, claims[0].departures))
                     claims = self._run_group(claims, goes_on)
         except Unavailable:
@@ -61,7 +61,7 @@ class Runner:
 
     def tend(self) -> None:
         """Keeps the buffers in step with the store while no job does, and notices a device that has failed."""
-        with _exiting_on_device_fault([]), suppress(Unavailable):
+        with _exiting_on_device_fault(), suppress(Unavailable):
             self._follow_store(self._store.departures())
 
     def _follow_store(self, departures: int) -> None:
@@ -95,6 +95,9 @@ class Runner:
                 effect, blobs = Work(attempt, self._backend, self._residents, self._history, until_committed).perform()
             staged = self._persist(lambda: self._store.stage(claim, blobs))
             group.add(Ending(claim, staged, time.monotonic() - attempt.started, effect))
+        except DeviceFault:
+            log_event(claim.job_id, "faulted", logging.ERROR, **fields)
+            raise
         except ClaimLapsed:
             log_event(claim.job_id, "dropped", **fields)
         except DrainEnded:
@@ -128,11 +131,10 @@ def _explaining_errors(claim: Claim) -> Iterator[None]:
 
 
 @contextmanager
-def _exiting_on_device_fault(claims: list[Claim]) -> Iterator[None]:
+def _exiting_on_device_fault() -> Iterator[None]:
     """A job stays claimed, so it counts one crash and runs again in a process with a sound context."""
     try:
         yield
     except DeviceFault:
-        job_ids = " ".join(claim.job_id for claim in claims)
-        log.critical("The device met a fault, so this worker exits", exc_info=True, extra={"job_id": job_ids})
+        log.critical("The device met a fault, so this worker exits", exc_info=True)
         raise SystemExit(os.EX_SOFTWARE) from None

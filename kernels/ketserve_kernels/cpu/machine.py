@@ -18,6 +18,10 @@ from ketserve_kernels.backend import Stop
 PIECE_WORK = 1 << 25
 """Amplitudes times light gates: about two milliseconds on one core."""
 PAGE_BYTES = 4096
+_CGROUP_VERSIONS = (
+    ("/sys/fs/cgroup", "memory.max", "anon"),
+    ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss"),
+)
 
 
 def _search(path: str, pattern: str) -> str | None:
@@ -37,8 +41,9 @@ def second_level_cache_bytes() -> int:
 def available_bytes() -> int:
     """Free memory, within the container's limit if there is one."""
     available: int = psutil.virtual_memory().available
-    if limit := _search("/sys/fs/cgroup/memory.max", r"^(\d+)"):
-        return min(available, int(limit) - int(_search("/sys/fs/cgroup/memory.stat", r"^anon (\d+)") or 0))
+    for folder, limit_file, held_field in _CGROUP_VERSIONS:
+        if limit := _search(f"{folder}/{limit_file}", r"^(\d+)"):
+            return min(available, int(limit) - int(_search(f"{folder}/memory.stat", rf"^{held_field} (\d+)") or 0))
     return available
 
 

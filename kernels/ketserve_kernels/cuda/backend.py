@@ -212,7 +212,7 @@ class CudaState:
         self.finish()
         self._backend.buffers.give_back(self._buffer)
         # A traceback or a closed register may keep this object alive.
-        del self._buffer, self._tables, self._dials, self._dial_sums
+        del self._buffer, self._tables, self._dials, self._dial_sums, self._launcher
 
     def _run_stage(self, launch: Encoded, size_bits: int) -> None:
         kernels, block_bits = self._kernels, size_bits - self._kernels.shape.tile_bits

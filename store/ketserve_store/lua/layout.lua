@@ -4,6 +4,7 @@
 local STORED_FORMAT = 'ketserve:format'   -- string: the version of this layout
 local METRICS = 'ketserve:metrics'        -- hash: counters that only grow
 local WORKERS = 'ketserve:workers'        -- set: every worker that is live, or still has jobs or quregs
+local WATCHED = 'ketserve:workers_watch'  -- string: since when a reaper has been calling without a gap
 local DUE = 'ketserve:due'                -- sorted set: when a queued job gives up, or a finished one expires
 local QUREGS_DUE = 'ketserve:quregs_due'  -- sorted set: when an idle qureg expires
 local RESERVED = 'ketserve:reserved'      -- hash: the bytes of each worker's quregs

@@ -3,6 +3,7 @@
 local MOST_TAKEN_OVER = 256
 local SCANNED_AT_ONCE = 1000
 local GONE = ''
+local LONGEST_GAP_S = 4
 
 -- Puts the ids that were popped, but whose jobs never ended, back at the front of the queue. Returns the jobs that a
 -- crash interrupted. One that the `live` incarnation holds met only a lost reply.
@@ -60,8 +61,16 @@ local function take_over_jobs(id)
   move_queued(busiest, idle.room_bytes, math.min(math.ceil(most_waiting / 2), MOST_TAKEN_OVER), function() return id end)
 end
 
+-- Leases also run out while Redis is down or stalled, so after a gap the workers get `grace_s` to speak up again.
+local function can_trust_leases(grace_s)
+  local since = redis.call('GET', WATCHED) or now()
+  redis.call('SET', WATCHED, since, 'EX', LONGEST_GAP_S)
+  return now() - since >= tonumber(grace_s)
+end
+
 -- What no other worker fits waits queued for its own to come back. Returns the interrupted jobs and how many moved.
-local function rescue_jobs(most)
+local function rescue_jobs(most, grace_s)
+  if not can_trust_leases(grace_s) then return {{}, 0} end
   local workers, room_bytes, interrupted, moved = known_workers(), -1, {}, 0
   for _, worker in ipairs(workers) do
     if worker.is_accepting then room_bytes = math.max(room_bytes, worker.room_bytes) end

@@ -6,12 +6,20 @@ local function is_replaced(worker, incarnation)
   return holder and holder ~= incarnation
 end
 
-local function join(worker, incarnation, memory_bytes, device, info, free_bytes, state, lease_s)
+local function join(worker, incarnation, memory_bytes, device, info, free_bytes, memory_share, state, lease_s)
   redis.call('SADD', WORKERS, worker)
   redis.call('HSET', worker_key(worker),
     'incarnation', incarnation, 'memory_bytes', memory_bytes, 'device', device, 'info', info, 'free_bytes', free_bytes)
+  redis.call('HSET', worker_key(worker), 'memory_share', memory_share)
+  -- A worker that was forgotten may have missed departures, so the count starts where it has never been.
+  redis.call('HSETNX', worker_key(worker), 'departures', time[1] .. '000')
   redis.call('SET', lease_key(worker), state, 'EX', lease_s)
   return true
+end
+
+local function earlier_budget(worker, device, memory_share)
+  local earlier = load_hash(worker_key(worker)) or {}
+  return earlier.device == device and earlier.memory_share == memory_share and earlier.memory_bytes or 0
 end
 
 local function renew(worker, incarnation, ...)
