@@ -29,6 +29,7 @@ async def get_info(caller: TheCaller) -> ServiceInfo:
         version=__version__,
         workers=await caller.store.live_workers(),
         limits=caller.limits.describe(),
+        usage=await caller.store.usage(caller.owner),
         ops=[OpInfo(**op) for op in describe_ops()],
     )
 

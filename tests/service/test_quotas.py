@@ -116,6 +116,8 @@ def test_expiry_leaves_no_charge(redis_url, stepped, stored, monkeypatch):
 def test_what_an_earlier_release_stored_is_counted_once(redis_url, stored):
     for command in (ROOT / "tests/service/fixtures/redis_format_2.jsonl").read_text().splitlines():
         stored.execute_command(*json.loads(command))
+    # The fixture leaves out when its jobs are due, so that they never are.
+    stored.zadd("ketserve:due", dict.fromkeys(stored.zrange("ketserve:index:local:all", 0, -1), 2**40))
     with open_api(redis_url) as api:
         found = usage(api)
         assert (found["pending_jobs"], found["qureg_bytes"]) == (2, MIB)
