@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 _PIECE_BYTES = 1 << 20
 _MOST_BYTES_ON_LOOP = 1 << 16
 _EXIT_WAIT_S = 5
+# Each BLAS thread would count against the cap on memory, and Rust can deadlock printing a backtrace without any.
+_SETTINGS = {"OPENBLAS_NUM_THREADS": "1", "RUST_BACKTRACE": "0"}
 
 
 class Checkers:
@@ -48,8 +50,12 @@ class Checkers:
         process = self._idle.pop() if self._idle else await self._start()
         is_reusable = False
         try:
-            answer, has_grown = await _ask(process, pickle.dumps(check), body)
+            # Its own timer counts only processor time, which a process that hangs does not use.
+            async with asyncio.timeout(60 + 4 * self._limits.max_check_s):
+                answer, has_grown = await _ask(process, pickle.dumps(check), body)
             is_reusable = not has_grown
+        except TimeoutError:
+            raise self._explain_exit(None) from None
         except (asyncio.IncompleteReadError, ConnectionError):
             with suppress(TimeoutError):
                 await asyncio.wait_for(process.wait(), _EXIT_WAIT_S)
@@ -69,14 +75,14 @@ class Checkers:
             del result  # Its traceback holds this frame, and such a cycle would keep the body in memory.
 
     async def _start(self) -> Process:
-        # It reads what strangers send, so it gets no keys or passwords. Each BLAS thread would count against its cap.
+        # It reads what strangers send, so it gets no keys or passwords.
         environment = {name: value for name, value in os.environ.items() if not name.startswith("KETSERVE_")}
         caps = str(self._limits.max_check_bytes), str(self._limits.max_check_s)
         return await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", checker.__name__, *caps),
             stdin=PIPE,
             stdout=PIPE,
-            env=environment | {"OPENBLAS_NUM_THREADS": "1"},
+            env=environment | _SETTINGS,
         )
 
     def _end(self, process: Process) -> None:
@@ -94,7 +100,7 @@ class Checkers:
         elif status in (checker.OUT_OF_MEMORY, -signal.SIGABRT):  # Rust aborts when an allocation fails.
             excess = f"{self._limits.max_check_bytes:,} bytes of memory (max_check_bytes)"
         else:
-            log.warning("A checker process ended with status %s", status)
+            log.warning("A checker process %s", "hung" if status is None else f"ended with status {status}")
             return Unavailable(
                 "check_interrupted",
                 "The process that checked this request was stopped, perhaps because the machine ran out of memory. "
