@@ -19,12 +19,13 @@ from ketserve_store.scripts import LEASE_S
 from tests.faults.model import User, audit, remove_everything
 from tests.faults.proxy import REPLY, REQUEST
 from tests.faults.stack import open_stack
-from tests.service.support import eventually
+from tests.service.support import eventually, read
 
 USERS = 4
 MOST_QUREGS = 4
 LONGEST_DELAY_S = 1
-SHARE_OF_CALLS_BROKEN = 0.002
+SHARE_OF_CALLS_BROKEN = 0.001
+SHARES_OF_WRITES_BROKEN = dict.fromkeys(("submit", "create_qureg", "claim", "complete", "hand_back"), 0.005)
 
 
 class Saboteur:
@@ -37,8 +38,11 @@ class Saboteur:
         """When each began and ended, and so could have counted as a crash against a job."""
 
     def run(self, is_done):
-        kills = [self.kill_worker, self.kill_worker_in_commit, self.kill_api, self.kill_redis, self.kill_all] * 2
-        faults = [*kills, self.kill_redis_in_commit, self.pause_briefly, self.pause_worker_past_its_lease]
+        faults = [
+            *[self.kill_worker, self.kill_worker_in_commit, self.kill_api_in_submission, self.kill_all] * 2,
+            *(self.kill_api, self.kill_redis, self.kill_redis_in_commit),
+            *(self.pause_briefly, self.pause_worker_past_its_lease),
+        ]
         self._rng.shuffle(faults)
         self._break_calls_at_random()
         for fault in cycle(faults):
@@ -72,6 +76,10 @@ class Saboteur:
     def kill_redis_in_commit(self):
         self._kill_in_commit(lambda worker: self._stack.redis)
 
+    def kill_api_in_submission(self):
+        api = self._rng.choice(self._stack.apis)
+        self._kill_during(api.proxy.hold("submit", REPLY), api)
+
     def pause_briefly(self):
         self._pause(self._rng.choice(self._stack.roles), self._rng.uniform(0.5, 2))
 
@@ -87,9 +95,11 @@ class Saboteur:
 
     def _kill_in_commit(self, choose_victim):
         worker = self._rng.choice(self._stack.workers)
-        commit = worker.proxy.hold("complete", self._rng.choice([REQUEST, REPLY]))
-        self.counts["kills_in_a_held_commit"] += commit.reached.wait(3)
-        self._kill([choose_victim(worker)], commit.drop)
+        self._kill_during(worker.proxy.hold("complete", self._rng.choice([REQUEST, REPLY])), choose_victim(worker))
+
+    def _kill_during(self, hold, victim):
+        self.counts["kills_in_a_held_call"] += hold.reached.wait(3)
+        self._kill([victim], hold.drop)
 
     def _kill(self, roles, afterwards=lambda: None):
         began, workers = time.time(), [role for role in roles if role in self._stack.workers]
@@ -113,16 +123,16 @@ class Saboteur:
     def _break_calls_at_random(self):
         rng = random.Random(self._rng.random())
 
-        def strikes(count):
-            is_hit = rng.random() < SHARE_OF_CALLS_BROKEN
+        def strikes(call, count):
+            is_hit = rng.random() < SHARES_OF_WRITES_BROKEN.get(call, SHARE_OF_CALLS_BROKEN)
             self.counts[count] += is_hit
             return is_hit
 
         for role in self._proxied():
-            role.proxy.loses_reply = lambda call: strikes("lost_replies")
+            role.proxy.loses_reply = lambda call: strikes(call, "lost_replies")
             # A dead process's late `join` would rightly make its successor exit.
             role.proxy.delay_s = lambda call: (
-                call != "join" and strikes("late_requests") * rng.uniform(0, LONGEST_DELAY_S)
+                call != "join" and strikes(call, "late_requests") * rng.uniform(0, LONGEST_DELAY_S)
             )
 
 
@@ -139,7 +149,7 @@ class RandomUser(User):
         actions = [
             *[self.single_job, self.batch, self.jobs_on_quregs] * 4,
             *(self.large_result, self.reading_job, self.combine, self.new_qureg, self.new_copy, self.new_state),
-            self.download,
+            *(self.download, self.cancel_in_mid_job, self.failing_job),
         ]
         self.create()
         self.create(near=self.quregs[0])
@@ -158,10 +168,9 @@ class RandomUser(User):
         for job in jobs:
             if self.rng.random() < 0.04:
                 self.cancel(job)
-                self.counts["cancels"] += 1
         for job in jobs:
             end = self.check(job)
-            assert end in ("completed", "cancelled", "worker_crashed"), self.ended[job.id]
+            assert end in (job.proper_end, "cancelled", "worker_crashed"), self.ended[job.id]
             self.counts[end] += 1
             self.counts["completed_on_a_qureg"] += end == "completed" and bool(job.qureg)
             if end == "worker_crashed":
@@ -186,6 +195,17 @@ class RandomUser(User):
     def reading_job(self):
         source, target = self.pick(self.quregs), self.pick([None, *self.quregs])
         self.settle(self.post_batch([self.job(source), self.job_from(source, target), self.job(source)]))
+
+    def cancel_in_mid_job(self):
+        qureg = self.pick(self.quregs)
+        jobs = self.post_batch([self.job(qureg, "dawdle"), self.job(qureg)])
+        eventually(lambda: read(self.api, jobs[0].id)["status"] != "queued")
+        self.cancel(jobs[0])
+        self.settle(jobs)
+
+    def failing_job(self):
+        qureg = self.pick(self.quregs)
+        self.settle(self.post_batch([self.doomed_job(qureg), self.job(qureg)]))
 
     def combine(self):
         qureg = self.pick(self.quregs)

@@ -46,6 +46,7 @@ class Job:
     """The qureg that it reads."""
     id: str | None = None
     cancel_answer: str | None = None
+    proper_end: str = "completed"
 
     @property
     def name(self):
@@ -73,6 +74,13 @@ class User:
 
     def large_job(self, cue="plain"):
         return self.job(cue=cue, num_qubits=LARGE_QUBITS)
+
+    def doomed_job(self, qureg):
+        """Fails after it has changed the state."""
+        job = self.job(qureg)
+        job.request["circuit"]["ops"] += [gate("reset", 0), gate("collapse", 0, outcomes=[1])]
+        job.proper_end = "impossible_outcome"
+        return job
 
     def job_from(self, other, qureg=None):
         job = self.job(qureg)

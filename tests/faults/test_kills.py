@@ -1,11 +1,12 @@
-"""kill -9 of the worker, the API, Redis or all three, in mid-job and in mid-commit."""
+"""kill -9 of the worker, the API, Redis or all three, in mid-job and in mid-commit, and jobs that end their worker."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.faults.proxy import REPLY, REQUEST
-from tests.service.support import eventually, read
+from tests.service.support import PATIENCE_S, eventually, read
 
 VICTIMS = ["worker", "api", "redis", "all"]
 
@@ -127,3 +128,18 @@ def test_a_job_that_kills_every_worker_fails_and_spares_the_others(stack, user):
     eventually(have_ended)
     assert [user.check(job) for job in jobs] == ["worker_crashed" if job in killers else "completed" for job in jobs]
     assert len(deaths) == 4
+
+
+@pytest.mark.parametrize("end", ["timeout", "cancelled"])
+def test_a_job_that_will_not_stop_ends_its_worker_and_has_no_effect(stack, user, end):
+    qureg, worker = user.create(), stack.workers[0]
+    stuck = user.job(qureg, "hang")
+    stuck.request["timeout_s"] = 1 if end == "timeout" else PATIENCE_S
+    jobs = user.post_batch([stuck, user.job(qureg)])
+    stack.cues.await_run(stuck.name)
+    if end == "cancelled":
+        user.cancel(stuck)
+
+    assert worker.process.wait(PATIENCE_S) == os.EX_SOFTWARE
+    worker.start()
+    assert [user.check(job) for job in jobs] == [end, "completed"]

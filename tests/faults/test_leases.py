@@ -8,7 +8,7 @@ from tests.service.qureg_support import get
 from tests.service.support import assert_problem, eventually, read
 
 
-def test_a_dead_workers_jobs_go_to_another_and_its_quregs_wait_for_it(stack, user, record_property):
+def test_a_dead_workers_jobs_go_to_another_and_its_quregs_wait_for_it(stack, user):
     qureg, (dead, other) = user.create(), stack.workers
     running, queued, on_qureg = user.post_batch([user.job(cue="hold"), user.job(), user.job(qureg)])
     stack.cues.await_run(running.name)
@@ -17,7 +17,7 @@ def test_a_dead_workers_jobs_go_to_another_and_its_quregs_wait_for_it(stack, use
     dead.kill()
     died = time.monotonic()
     assert stack.cues.await_run(running.name, 2) == other.process.pid
-    record_property("noticed_s", round(time.monotonic() - died, 1))
+    print(f"The job ran again {time.monotonic() - died:.1f} s after its worker died.")
     stack.cues.release(running.name)
     user.assert_completed(running, queued)
     assert [worker["id"] for worker in user.api.get("/v1/info").json()["workers"]] == [other.name]

@@ -7,6 +7,7 @@ has changed its qureg's buffer, but before its commit. The test and the worker t
 import os
 import signal
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -21,6 +22,12 @@ def hold(name, stop):
     while not cue_file(f"{name}.released").exists():
         stop()
         time.sleep(0.01)
+
+
+def hang(name, stop):
+    """As a kernel that never returns. The worker's patience with one is cut from minutes to a moment."""
+    sys.modules["ketserve_worker.monitor"]._OVERDUE_S = 0.2
+    threading.Event().wait()
 
 
 def dawdle(name, stop):
@@ -68,7 +75,7 @@ def spoil_cpu():
     return "fault: simulated"
 
 
-CUES = {"hold": hold, "dawdle": dawdle, "crash": crash, "break-device": break_device_once}
+CUES = {"hold": hold, "hang": hang, "dawdle": dawdle, "crash": crash, "break-device": break_device_once}
 
 
 def with_cues(run):
