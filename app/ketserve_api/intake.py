@@ -14,7 +14,7 @@ from ketserve_api.checkers import Checkers
 from ketserve_api.hangups import steady_chunks, unless_caller_leaves
 from ketserve_api.problems import BodyTooLarge
 from ketserve_api.settings import ServiceLimits
-from ketserve_api.shares import Shares
+from ketserve_api.shares import Shares, TimeShares
 from ketserve_store.errors import OverQuota
 
 TINY_BYTES = 4 << 10
@@ -30,7 +30,10 @@ _QUICK_LIMITS = {
     "max_batch_jobs": 8,
     "max_batch_bytes": TINY_BYTES,
 }
-"""Within these, a tiny body is checked in about the time that its HTTP takes, so it needs no process."""
+"""Within these, a tiny body is checked in a few milliseconds at worst, so it needs no process."""
+_QUICK_SHARE = 0.25
+"""Of the API's time, which one key's quick checks may take. Beyond it they go to the checkers like any other."""
+_QUICK_BURST_S = 0.02
 
 _Checked = TypeVar("_Checked")
 
@@ -49,6 +52,7 @@ class Intake:
         self.quick_limits = replace(
             limits, **{name: min(getattr(limits, name), quick) for name, quick in _QUICK_LIMITS.items()}
         )
+        self.quick_time = TimeShares(_QUICK_SHARE, _QUICK_BURST_S)
         self.checkers = Checkers(limits)
         self._lanes = (
             _Lane(SHORT_BYTES, Shares(4 * SHORT_BYTES, 16 * SHORT_BYTES), Shares(2, 4)),
@@ -106,9 +110,10 @@ class Posted:
 
     async def check(self, check: Callable[..., _Checked]) -> _Checked:
         """Calls `check` with the body and `limits`. It and its result must be fit to pickle."""
-        if len(self.body) <= TINY_BYTES:
+        if len(self.body) <= TINY_BYTES and self._intake.quick_time.has_some(self._owner):
             try:
-                return check(bytes(self.body), limits=self._intake.quick_limits)
+                with self._intake.quick_time.spending(self._owner):
+                    return check(bytes(self.body), limits=self._intake.quick_limits)
             except InvalidRequest as error:
                 if error.code != "limit_exceeded":
                     raise

@@ -1,9 +1,10 @@
-"""Something scarce that requests queue for, of which no key can hold all."""
+"""Scarce things, of which no key can take all."""
 
 import asyncio
+import time
 from collections import defaultdict
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 
 class Shares:
@@ -17,6 +18,26 @@ class Shares:
     async def holding(self, owner: str, amount: int = 1) -> AsyncIterator[None]:
         async with self._own[owner].holding(amount), self._common.holding(amount):
             yield
+
+
+class TimeShares:
+    """Lets each key use a fraction of this thread's time, and `burst_s` of it at once."""
+
+    def __init__(self, fraction: float, burst_s: float) -> None:
+        self._fraction = fraction
+        self._burst_s = burst_s
+        self._paid_off_at: defaultdict[str, float] = defaultdict(float)
+
+    def has_some(self, owner: str) -> bool:
+        return (self._paid_off_at[owner] - time.monotonic()) * self._fraction < self._burst_s
+
+    @contextmanager
+    def spending(self, owner: str) -> Iterator[None]:
+        owed_from, start = max(self._paid_off_at[owner], time.monotonic()), time.thread_time()
+        try:
+            yield
+        finally:
+            self._paid_off_at[owner] = owed_from + (time.thread_time() - start) / self._fraction
 
 
 class _Stock:

@@ -9,6 +9,7 @@ import select
 import signal
 import socket
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
@@ -22,7 +23,7 @@ import pytest
 from benchmarks import oversized
 from ketserve.sizing import MAX_DENSITY_QUBITS, MAX_QUBITS
 from ketserve_api.intake import SHORT_BYTES, TINY_BYTES
-from ketserve_api.shares import Shares
+from ketserve_api.shares import Shares, TimeShares
 from tests.service.conftest import running_redis
 from tests.service.support import (
     BELL_JOB,
@@ -320,6 +321,22 @@ def test_a_caller_who_hangs_up_leaves_no_waiter(api, scripted, call):
     api.portal.call(ask_and_leave)
     assert seen[0] == 400 and not waiters
     assert len(scripted.queue()) == 1 + bool(body)
+
+
+def test_a_key_that_has_used_its_time_gets_more_later(monkeypatch):
+    now = [100.0]
+    for clock in ("monotonic", "thread_time"):
+        monkeypatch.setattr(time, clock, lambda: now[0])
+    shares, spent = TimeShares(0.25, 2.5), 0
+    for _ in range(1000):
+        if shares.has_some("a"):
+            with shares.spending("a"):
+                now[0] += 1
+            spent += 1
+        else:
+            assert shares.has_some("b")
+            now[0] += 1
+    assert 250 <= spent <= 254
 
 
 def test_shares_serve_keys_in_turn_and_survive_cancels():
