@@ -62,6 +62,8 @@ def _worker_id(text: str) -> str:
 
 
 def _redis_url(text: str) -> str:
+    from ketserve_store.urls import unusable_options
+
     if not text.startswith(("redis://", "rediss://", "unix://")):
         raise click.BadParameter("it must start with redis://, rediss:// or unix://.")  # It may hold a password.
     try:
@@ -70,6 +72,10 @@ def _redis_url(text: str) -> str:
         raise click.BadParameter(
             "its host or port is malformed. Percent-encode any '/', '?' or '#' in a password."
         ) from None
+    if names := unusable_options(text):
+        raise click.BadParameter(
+            f"check the name and the value of its option {names[0]!r}. Those for TLS need rediss://."
+        )
     return text
 
 
