@@ -46,7 +46,7 @@ class Compactor:
         info = self._redis.info("persistence", "memory")
         if info["loading"] or info["aof_rewrite_in_progress"] or info["aof_rewrite_scheduled"]:
             return
-        file_bytes, data_bytes = info.get("aof_current_size", 0), info["used_memory"]
+        file_bytes, data_bytes = info.get("aof_current_size", 0), info["used_memory"] - info["used_memory_scripts"]
         if file_bytes <= _FILE_TO_MEMORY * data_bytes:
             self._pause_s = _FIRST_PAUSE_S
             return
