@@ -5,7 +5,9 @@ import json
 import os
 import statistics
 import time
-from typing import NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
+from typing import Any, NamedTuple
 
 import httpx
 import numpy as np
@@ -24,9 +26,13 @@ class Case(NamedTuple):
     num_gates: int = 30
     output: str = "counts"
     as_qasm: bool = False
+    callers: int = 1
+    batches_each: int = 1
 
 
 HEADLINE = Case()
+SEVERAL_CALLERS = Case(callers=3, batches_each=3)
+"""One caller leaves the worker idle while its batch is checked, and the API while it runs."""
 OTHER_CASES = (
     Case(num_qubits=2, num_gates=10),
     Case(num_qubits=10, num_gates=100),
@@ -38,15 +44,24 @@ OTHER_CASES = (
 
 
 def measure_rate(client: httpx.Client, case: Case, rng: Generator) -> float:
-    circuits = [random_circuit(rng, case.num_qubits, case.num_gates) for _ in range(case.circuits)]
-    body = json.dumps({"jobs": [circuit.job(case.output, as_qasm=case.as_qasm) for circuit in circuits]}).encode()
-    start = time.perf_counter()
-    jobs = client.post("/v1/batches?wait=60", content=body).raise_for_status().json()["items"]
-    seconds = time.perf_counter() - start
-    for circuit, job in zip(circuits, jobs, strict=True):
+    batches = [
+        [random_circuit(rng, case.num_qubits, case.num_gates) for _ in range(case.circuits)]
+        for _ in range(case.callers * case.batches_each)
+    ]
+    requests = ({"jobs": [one.job(case.output, as_qasm=case.as_qasm) for one in batch]} for batch in batches)
+    bodies = [json.dumps(request).encode() for request in requests]
+
+    def send(body: bytes) -> Any:
+        return client.post("/v1/batches?wait=60", content=body).raise_for_status().json()["items"]
+
+    with ThreadPoolExecutor(case.callers) as callers:
+        start = time.perf_counter()
+        answers = list(callers.map(send, bodies))
+        seconds = time.perf_counter() - start
+    for circuit, job in zip(chain(*batches), chain(*answers), strict=True):
         if not circuit.agrees_with(job):
             raise SystemExit(f"A wrong or missing answer: {job}")
-    return case.circuits / seconds
+    return len(batches) * case.circuits / seconds
 
 
 def report(service: Service, case: Case, rng: Generator, repeats: int) -> float:
@@ -55,7 +70,7 @@ def report(service: Service, case: Case, rng: Generator, repeats: int) -> float:
         first, *rates = (measure_rate(client, case, rng) for _ in range(1 + repeats))
     shape = (case.num_qubits, case.num_gates, "QASM" if case.as_qasm else "JSON", case.output)
     figures = (f"{rate:,.0f}" for rate in (first, statistics.median(rates), max(rates)))
-    print_row(f"{case.circuits:,}", *shape, len(service.worker_names()), *figures)
+    print_row(f"{case.circuits:,}", *shape, case.callers, len(service.worker_names()), *figures)
     return statistics.median(rates)
 
 
@@ -63,15 +78,16 @@ def run(arguments: argparse.Namespace) -> bool:
     rng = np.random.default_rng(arguments.seed)
     with any_service(arguments) as service:
         print(f"{', '.join(service.worker_names())}; seed {arguments.seed}. Circuits a second:\n")
-        print_header("Batch", "Qubits", "Gates", "Format", "Output", "Workers", "First batch", "Median", "Best")
+        print_header("Batch", "Qubits", "Gates", "Format", "Output", "Callers", "Workers", "First", "Median", "Best")
         headline = report(service, HEADLINE, rng, arguments.repeats)
-        for case in () if arguments.headline else OTHER_CASES:
+        for case in (SEVERAL_CALLERS,) if arguments.headline else (SEVERAL_CALLERS, *OTHER_CASES):
             report(service, case, rng, arguments.repeats)
     if not (arguments.url or arguments.headline):
-        threads = str(max(1, (os.cpu_count() or 1) // 2))
-        with own_service(arguments.device, "--workers=2", NUMBA_NUM_THREADS=threads) as service:
-            while len(service.worker_names()) < 2:
+        threads = str(max(1, (os.cpu_count() or 1) // arguments.workers))
+        with own_service(arguments.device, f"--workers={arguments.workers}", NUMBA_NUM_THREADS=threads) as service:
+            while len(service.worker_names()) < arguments.workers:
                 time.sleep(0.1)
-            report(service, HEADLINE, rng, arguments.repeats)
+            for case in (HEADLINE, SEVERAL_CALLERS):
+                report(service, case, rng, arguments.repeats)
     print(f"\nEvery answer agrees with the reference. The target is a median of {TARGET_A_SECOND:,} in the first row.")
     return headline >= TARGET_A_SECOND

@@ -85,7 +85,6 @@ def run_cancels(client: httpx.Client, rng: Generator, count: int) -> None:
         check(job["status"] == "cancelled", job)
 
 
-# The larger batch is over 1 MiB, so the API checks it in a child process.
 ROUND = (
     (run_cancels, 20),
     (run_failures, 30),
@@ -100,6 +99,8 @@ assert sum(count for _, count in ROUND) == JOBS_A_ROUND
 def run(arguments: argparse.Namespace) -> bool:
     rng, levels = np.random.default_rng(arguments.seed), []
     rounds_a_row = max(1, arguments.jobs // JOBS_A_ROUND // 10)
+    with own_service(arguments.device):  # A worker that has just compiled has freed enough memory to hide a leak in.
+        pass
     with own_service(arguments.device) as service, service.client() as client:
         parents = [service.processes(role)[0] for role in ROLES]
         print(f"{', '.join(service.worker_names())}; seed {arguments.seed}\n")
