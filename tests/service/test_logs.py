@@ -21,6 +21,7 @@ from tests.service.support import (
     finished,
     ketserve_command,
     long_job,
+    read_manual,
     serving,
     start_running,
     submit,
@@ -134,3 +135,5 @@ def test_each_job_can_be_followed_by_its_id(log_format, tmp_path, capfd):
     assert story(cancelled).keys() == start | {("api", "cancelled"), ("worker", "dropped")}
     assert story(deleted).keys() == {("api", "accepted"), ("api", "cancelled")}
     assert not story("forged")
+    manual = read_manual()
+    assert all(f"| `{record['event']}` |" in manual for record in records if "event" in record)
