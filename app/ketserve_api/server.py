@@ -37,7 +37,13 @@ def serve_api(settings: ApiSettings, listener: socket.socket) -> None:
             await super().shutdown(sockets)
 
     config = uvicorn.Config(
-        app, ws="none", log_config=None, log_level="warning", server_header=False, timeout_graceful_shutdown=_DRAIN_S
+        app,
+        http="h11",  # With httptools, which it would take if installed, uvicorn holds headers of any length.
+        ws="none",
+        log_config=None,
+        log_level="warning",
+        server_header=False,
+        timeout_graceful_shutdown=_DRAIN_S,
     )
     Server(config).run([listener])
 

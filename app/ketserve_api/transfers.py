@@ -19,7 +19,7 @@ from ketserve_api.media_types import CSV_TYPE, NPY_TYPE, VERSION_HEADER, choose_
 from ketserve_api.state_formats.entries import Decoder
 from ketserve_api.state_formats.npy import NpyDecoder, c_order, encode_header
 from ketserve_api.state_formats.text import TextDecoder, encode_lines
-from ketserve_store.errors import QuregLost, Unavailable, shutting_down
+from ketserve_store.errors import BadDataDir, QuregLost, Unavailable, shutting_down
 from ketserve_store.files import StateReader, StateWriter, entry_type
 from ketserve_store.quregs import Transfer
 from ketserve_store.records import QuregRecord
@@ -87,18 +87,24 @@ async def send_state(request: Request, caller: Caller, qureg: QuregRecord, if_ve
     media_type = choose_media_type(request, _FORMATS)
     download = Transfer(c_order(qureg.shape) if media_type == NPY_TYPE else "flat", if_version)
 
-    async def start() -> Response:
+    async def start(*, is_retry: bool) -> Response:
         async with caller.quregs.transferring(caller.owner, qureg, download, request.is_disconnected) as task:
             assert task.file and task.qureg_version is not None
             try:
                 return await run_sync(_StateResponse, caller, qureg, task.file, task.qureg_version, media_type)
-            except QuregLost:
+            except QuregLost as error:
                 await caller.quregs.doubt_base(qureg.id, task.file)
-                raise
+                if not is_retry:
+                    raise
+                raise BadDataDir(
+                    "bad_data_dir",
+                    "The API cannot read the file that the worker has just written, but the qureg is unharmed. Their "
+                    "--data-dir must be one shared directory.",
+                ) from error
 
     with suppress(QuregLost):
-        return await start()
-    return await start()  # This time the worker writes a new file, if it still has the state.
+        return await start(is_retry=False)
+    return await start(is_retry=True)  # This time the worker writes a new file, if it still has the state.
 
 
 class _StateResponse(StreamingResponse):

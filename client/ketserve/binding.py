@@ -1,12 +1,10 @@
 """Gives the formulas of a circuit their values."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from ketserve.circuit import Circuit, OpGroup
-from ketserve.formula_checks import check_formulas
-from ketserve.formula_table import FinishedTable, Formulas
+from ketserve.formula_checks import evaluate_fixed
+from ketserve.formula_table import FinishedTable
 from ketserve.points import Points
 from ketserve.problems import Budget, Problem, show, suggestion
 from ketserve.values import Reals
@@ -28,13 +26,9 @@ def bind_fixed(circuit: Circuit, table: FinishedTable, given: Points, budget: Bu
             hint = suggestion(name, ["pi"] if name.lower() == "pi" else unused)
             raise Problem(f"the parameter {show(name)} has no value.{hint} Give it in parameters or in sweep.", place)
     columns = np.array([given.columns[name] for name in table.names])
-
-    def points_for(formulas: Formulas) -> Points:
-        return given.with_forms([form._replace(variables=columns[form.variables]) for form in formulas.forms])
-
-    varying, fixed = points_for(table.varying), replace(points_for(table.fixed), axes=())
-    check_formulas(fixed, table.fixed.members, (), budget)
-    values = np.concatenate([varying.formula_values(0, 1)[0], fixed.formula_values(0, 1)[0]])
+    varying = given.with_forms([form._replace(variables=columns[form.variables]) for form in table.varying.forms])
+    point = Points(tuple(table.names), (), given.table(0, 1)[0, columns], tuple(table.fixed.forms))
+    values = np.concatenate([varying.formula_values(0, 1)[0], *evaluate_fixed(point, table.fixed.members, budget)])
     groups = []
     for group in circuit.groups:
         if group.formulas is not None:

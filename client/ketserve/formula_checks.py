@@ -23,7 +23,7 @@ class _Part(NamedTuple):
 
     points: Points
     form: Form
-    members: list[Formula]
+    members: Sequence[Formula]
 
 
 def check_formulas(points: Points, members: Sequence[Formula], wrt: Collection[str], budget: Budget) -> None:
@@ -33,14 +33,29 @@ def check_formulas(points: Points, members: Sequence[Formula], wrt: Collection[s
     splits = list(_splits(points, members))
     with at("sweep" if points.axes else "parameters"):
         for form, _, count in splits:
-            budget.spend("max_formula_steps", max(form.num_operations, 1) * max(form.size * count, LEAST_STEPS))
+            _spend(form, count, budget)
     for form, sources, _ in splits:
-        if not points.axes and len(points.names) <= LEAST_STEPS:  # Narrowing would take longer than the check.
-            _check_part(_Part(points, form, sources), wrt)
-            continue
         narrowed = points.with_forms([form])
         axes = tuple(axis if axis.shape[1] else axis[:1] for axis in narrowed.axes)
         _check_part(_Part(replace(narrowed, axes=axes), narrowed.forms[0], sources), wrt)
+
+
+def evaluate_fixed(point: Points, members: Sequence[Formula], budget: Budget) -> list[Reals]:
+    """The checked values of each form at a single point. Each job of a batch may need its own, so this is brief."""
+    parts = [_Part(point, form, members[numbers]) for form, numbers in point.numbered_forms()]
+    with at("parameters"):
+        for _, form, sources in parts:
+            if _can_fail(form, sources):
+                _spend(form, 1, budget)
+    return [_check_part(part, ()) for part in parts]
+
+
+def _can_fail(form: Form, sources: Sequence[Formula]) -> bool:
+    return len(form.terms) > 1 or any(source.ranges for source in sources)
+
+
+def _spend(form: Form, num_points: int, budget: Budget) -> None:
+    budget.spend("max_formula_steps", max(form.num_operations, 1) * max(form.size * num_points, LEAST_STEPS))
 
 
 def _splits(points: Points, members: Sequence[Formula]) -> Iterator[tuple[Form, list[Formula], int]]:
@@ -48,10 +63,7 @@ def _splits(points: Points, members: Sequence[Formula]) -> Iterator[tuple[Form, 
     axis_bits = 1 << points.first_columns[1:].searchsorted(np.arange(len(points.names)), side="right")
     for form, numbers in points.numbered_forms():
         sources = members[numbers]
-        if not form.num_operations and not any(source.ranges for source in sources):
-            continue
-        if not points.axes:
-            yield form, list(sources), 1
+        if not _can_fail(form, sources):
             continue
         masks = np.bitwise_or.reduce(axis_bits[form.variables], axis=0) & ((1 << len(points.axes)) - 1)
         order = masks.argsort(kind="stable")
@@ -61,7 +73,8 @@ def _splits(points: Points, members: Sequence[Formula]) -> Iterator[tuple[Form, 
             yield part, [sources[index] for index in chosen.tolist()], int(count)
 
 
-def _check_part(part: _Part, wrt: Collection[str]) -> None:
+def _check_part(part: _Part, wrt: Collection[str]) -> Reals:
+    """Returns the values at the last point."""
     points, form, members = part
     is_wanted = np.array([name in wrt for name in points.names]) if wrt else None
     ranged = [(column, *entry) for column, member in enumerate(members) for entry in member.ranges]
@@ -80,6 +93,8 @@ def _check_part(part: _Part, wrt: Collection[str]) -> None:
                 raise _problem(part, rows.start + fault[0], column, finding, place)
         if is_wanted is not None and is_wanted.any():
             _check_derivatives(part, rows.start, nodes[-1], is_wanted)
+    last: Reals = nodes[-1].value[-1]
+    return last
 
 
 def _check_derivatives(part: _Part, start: int, root: Node, is_wanted: NDArray[np.bool_]) -> None:

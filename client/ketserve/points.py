@@ -47,14 +47,15 @@ class Points:
 
     def table(self, start: int, stop: int) -> Reals:
         """A row for each point, and a column for each name."""
+        if not self.axes:
+            return self.fixed[None][start:stop]
         if len(self.axes) == 1 and not len(self.fixed):
             return self.axes[0][start:stop]
         table = np.empty((stop - start, len(self.names)))
         table[:, self.first_columns[-1] :] = self.fixed
-        if self.axes:
-            steps = np.unravel_index(np.arange(start, stop), self.shape)
-            for axis, rows, (first, end) in zip(self.axes, steps, pairwise(self.first_columns), strict=True):
-                table[:, first:end] = axis.take(rows, axis=0)
+        steps = np.unravel_index(np.arange(start, stop), self.shape)
+        for axis, rows, (first, end) in zip(self.axes, steps, pairwise(self.first_columns), strict=True):
+            table[:, first:end] = axis.take(rows, axis=0)
         return table
 
     def formula_values(self, start: int, stop: int) -> Reals:
@@ -87,6 +88,8 @@ class Points:
 
     def with_forms(self, forms: Sequence[Form]) -> "Points":
         """The same points for these formulas, with only the parameters that they read."""
+        if not forms and not self.axes:
+            return NO_PARAMETERS
         used = np.unique(np.concatenate([np.empty(0, np.int64), *(form.variables.ravel() for form in forms)]))
         *swept, fixed = (
             columns - first

@@ -30,6 +30,7 @@ from tests.service.support import (
     PATIENCE_S,
     assert_problem,
     background,
+    complete,
     data_dir_of,
     eventually,
     is_alive,
@@ -181,6 +182,17 @@ def test_a_checker_does_not_stay_large(capped):
     eventually(are_small)
 
 
+def test_a_million_gates_run_in_each_format(start):
+    api, pairs = start(), 500_000
+    circuits = [
+        {"num_qubits": 2, "ops": [{"op": "h", "qubits": [1]}] * 2 * pairs + [{"op": "x", "qubits": [0]}]},
+        {"qasm": oversized.HEADER + "qreg q[2];\n" + "h q[1];\nh q[1];\n" * pairs + "x q[0];\n"},
+        {"qsim": "2\n" + "h 1\nh 1\n" * pairs + "x 0\n"},
+    ]
+    for circuit in circuits:
+        assert complete(api.client, {"circuit": circuit})["results"]["counts"]["value"] == {"01": 1024}
+
+
 def test_a_check_that_outlasts_its_time_is_refused(start):
     api = start("--max-check-s", 1)
     assert "max_check_s" in assert_problem(api.post(long_sums(4000), "a", oversized.QASM), 422, "limit_exceeded")
@@ -287,6 +299,14 @@ def test_stalled_requests_are_ended(start):
     # The silent one had all of its key's room.
     with api.begin(padded_bell(SHORT_BYTES + 1)) as connection:
         assert connection.getresponse().status == 202
+
+
+def test_endless_headers_are_not_held(capped):
+    with (
+        socket.create_connection(("127.0.0.1", capped.client.base_url.port), PATIENCE_S) as connection,
+        pytest.raises(ConnectionError),
+    ):
+        connection.sendall(b"GET /healthz HTTP/1.1\r\nX-Long: " + b"a" * (64 * MIB))
 
 
 def test_a_trickle_counts_as_a_stall(start):
