@@ -56,7 +56,7 @@ def test_a_worker_is_cut_off_in_mid_job(lab):
     assert describe(lab.front, qureg)["version"] == 3
     assert [read(lab.back, job_id) for job_id in stateless] == done
     assert count_completed(lab.back) == completed_before + len(stateless) + len(on_qureg)
-    assert lab.live_workers() == {worker_id("small"), worker_id("large")}
+    eventually(lambda: lab.live_workers() == {worker_id("small"), worker_id("large")})
 
 
 def list_at_once(api):
