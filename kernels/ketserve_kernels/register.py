@@ -6,11 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from ketserve.operators import Kind, Observable, Operators, Precision
+from ketserve.operators import Observable, Operators, Precision
 from ketserve.values import Complexes, Integers, Reals
 from ketserve_kernels.addressing import address_map, addresses_at
 from ketserve_kernels.backend import CHUNK_BITS, STRIP_BITS, Amplitudes, Backend, Stop
-from ketserve_kernels.operator_lists import measure_batch
+from ketserve_kernels.operator_lists import POWER_XOR, measure_batch
 from ketserve_kernels.planner.fusion import fuse
 from ketserve_kernels.planner.layout import Layout
 from ketserve_kernels.planner.planner import plan_stages
@@ -73,7 +73,7 @@ class Register:
         each dial by one of the operators that share it, and `origins` gets that one for each of them.
         """
         start, count = 0, len(operators.kinds)
-        for stop in (*np.flatnonzero(operators.kinds == Kind.POWER_XOR).tolist(), count):
+        for stop in (*np.flatnonzero(operators.kinds == POWER_XOR).tolist(), count):
             while start < stop:
                 self.stop()
                 end, _ = measure_batch(operators, start, stop)

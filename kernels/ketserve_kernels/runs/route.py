@@ -82,12 +82,12 @@ class RoutePlanner:
         self._is_density, self._most_rows = shape.kind == "density_matrix", most_rows(shape)
         self._most_rows_alone, self._readout_error = most_rows_alone, readout_error
         self._scratch, self._stop = program.num_clbits, stop
+        self._random = set(filter(self._is_random, set(program.instructions)))
 
     def first_random(self) -> int | None:
         """The first instruction at which runs can differ."""
-        instructions = self._program.instructions
-        first = next(filter(self._is_random, dict.fromkeys(instructions)), None)
-        return None if first is None else instructions.index(first)
+        instructions = self._program.instructions if self._random else ()
+        return next((place for place, one in enumerate(instructions) if one in self._random), None)
 
     def route(self, ending: Record, read_clbits: int | None, runs: int | None) -> Route:
         """`read_clbits` is a mask of those that shots read, or None for a pass that only averages the state.
@@ -138,7 +138,7 @@ class RoutePlanner:
         """`read` is a mask of the clbits that it writes and that something reads."""
         when = instruction.when
         match instruction:
-            case Apply(operators) if self._is_random(instruction):
+            case Apply(operators) if instruction in self._random:
                 yield from self._with_channels(operators, when, runs)
             case Apply(operators, left_only):
                 yield _applying(operators, when, left_only)
