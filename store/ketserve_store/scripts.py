@@ -35,7 +35,7 @@ def script_source(function: str) -> str:
     return "\n".join(
         [
             f"#!lua{flags}",
-            f"local FORMAT, FINISHED_CHANNEL = {FORMAT}, '{FINISHED_CHANNEL}'",
+            f"local FORMAT, LEASE_S, FINISHED_CHANNEL = {FORMAT}, {LEASE_S}, '{FINISHED_CHANNEL}'",
             f"local BUCKETS_S = {{{', '.join(map(str, BUCKETS_S))}}}",
             *_LIBRARY,
             "local refusal = upgrade()",

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ketserve.results import Device, WorkerInfo
 from ketserve_store.events import log_interruptions
 from ketserve_store.records import DeviceName, JobRecord, Manifest, QuregRecord, SavedState
-from ketserve_store.scripts import LEASE_S, BlockingScripts
+from ketserve_store.scripts import BlockingScripts
 
 _PIECE_BYTES = 1 << 20
 _ENTRIES_AT_ONCE = 256
@@ -193,7 +193,7 @@ class WorkerStore:
     def _write_lease(self, function: str, info: WorkerInfo, *, accepting: bool) -> bool:
         state = "accepting" if accepting else "draining"
         worker = (self.worker_id, self._incarnation, info.memory_bytes, info.device, info.model_dump_json())
-        return bool(self._call(function, *worker, info.free_bytes, self._memory_share, state, LEASE_S))
+        return bool(self._call(function, *worker, info.free_bytes, self._memory_share, state))
 
 
 def _read_claims(claimed: list[Any] | None, token: str) -> list[Claim]:

@@ -3,6 +3,7 @@
 import pytest
 
 from ketserve_store import reaper
+from ketserve_store.scripts import BlockingScripts
 from ketserve_store.workers import Ending
 from tests.service.qureg_support import copy_of, create, gate, job_on
 from tests.service.support import (
@@ -149,3 +150,15 @@ def test_the_reaper_moves_a_long_queue_whole(api, redis_url, scripted):
     scripted.store.end_lease()
     eventually(lambda: not scripted.queue())
     assert other.queue() == ids
+
+
+@pytest.mark.parametrize("by_commit", [False, True])
+def test_a_claim_that_comes_before_the_renewal_is_not_taken_for_a_second_crash(api, redis_url, scripted, by_commit):
+    job_id = submit(api)
+    scripted.take()
+    scripted.store.end_lease()
+    eventually(lambda: read(api, job_id)["status"] == "queued")
+
+    claim = scripted.store.complete([], 1).next_claims[0] if by_commit else scripted.take()
+    BlockingScripts(redis_url)("rescue_jobs", 500, 0)
+    assert scripted.complete(claim)

@@ -1,5 +1,5 @@
 -- Every Redis key, and the small steps that keep them consistent. Redis runs a script as one transaction.
--- scripts.py puts FORMAT, FINISHED_CHANNEL and BUCKETS_S in front of this file.
+-- scripts.py puts FORMAT, LEASE_S, FINISHED_CHANNEL and BUCKETS_S in front of this file.
 
 local STORED_FORMAT = 'ketserve:format'   -- string: the version of this layout
 local METRICS = 'ketserve:metrics'        -- hash: counters that only grow

@@ -6,14 +6,14 @@ local function is_replaced(worker, incarnation)
   return holder and holder ~= incarnation
 end
 
-local function join(worker, incarnation, memory_bytes, device, info, free_bytes, memory_share, state, lease_s)
+local function join(worker, incarnation, memory_bytes, device, info, free_bytes, memory_share, state)
   redis.call('SADD', WORKERS, worker)
   redis.call('HSET', worker_key(worker),
     'incarnation', incarnation, 'memory_bytes', memory_bytes, 'device', device, 'info', info, 'free_bytes', free_bytes)
   redis.call('HSET', worker_key(worker), 'memory_share', memory_share)
   -- A worker that was forgotten may have missed departures, so the count starts where it has never been.
   redis.call('HSETNX', worker_key(worker), 'departures', time[1] .. '000')
-  redis.call('SET', lease_key(worker), state, 'EX', lease_s)
+  redis.call('SET', lease_key(worker), state, 'EX', LEASE_S)
   return true
 end
 
@@ -48,11 +48,16 @@ local function start(job, incarnation, token, device)
   return {cjson.encode(job), redis.call('GET', request_key(job.id)), encode_each(quregs)}
 end
 
--- Claims are answered as a list of what `start` returns, and the worker's departures.
+-- After a pause or a partition a claim may come before the renewal, and the reaper would count another crash.
+local function answer_claims(worker, claims)
+  redis.call('SET', lease_key(worker), 'draining', 'EX', LEASE_S, 'NX')
+  return {claims, departures(worker)}
+end
+
 local function claim(worker, incarnation, id, token, device)
   -- An earlier process may have popped the job before this one, which must not be overtaken.
   if is_replaced(worker, incarnation) or redis.call('LINDEX', intermediate_key(worker), 0) ~= id then return false end
-  return {{start(load_job(id), incarnation, token, device)}, departures(worker)}
+  return answer_claims(worker, {start(load_job(id), incarnation, token, device)})
 end
 
 -- A job that has met a crash runs alone, so that a second one counts against no other.
@@ -71,7 +76,7 @@ local function claim_next(worker, incarnation, token, device, most)
     claims[number] = start(job, incarnation, token, device)
     if not may_join_group(job) then break end
   end
-  return {claims, departures(worker)}
+  return answer_claims(worker, claims)
 end
 
 local function holds(id, token)
