@@ -10,7 +10,8 @@ from ketserve_store.events import log_interruptions
 from ketserve_store.records import DeviceName, JobRecord, Manifest, QuregRecord, SavedState
 from ketserve_store.scripts import BlockingScripts
 
-_PIECE_BYTES = 1 << 20
+_PIECE_BYTES = (1 << 20) - 64
+"""Redis adds a header, and its allocator rounds anything over 1 MiB up by a quarter."""
 _ENTRIES_AT_ONCE = 256
 
 BlobParts = Sequence[bytes | bytearray | memoryview]
