@@ -61,7 +61,8 @@ def _serve(queue: Queue, listener: socket.socket) -> None:
         assert result
         return {"result": str(result.return_value)}
 
-    uvicorn.Server(uvicorn.Config(app, ws="none", log_level="warning", timeout_keep_alive=_WAIT_S)).run([listener])
+    config = uvicorn.Config(app, http="h11", ws="none", log_level="warning", timeout_keep_alive=_WAIT_S)
+    uvicorn.Server(config).run([listener])
 
 
 def _main(redis_url: str, listen_fd: str | None = None) -> None:

@@ -19,7 +19,6 @@ from tests.service.support import (
     download,
     eventually,
     finished,
-    job_keys,
     listed,
     serving,
 )
@@ -120,8 +119,8 @@ def test_everything_opens_and_the_queued_jobs_run(release, server, tmp_path, mon
             for kind in ("jobs", "quregs"):
                 for item in api.get(f"/v1/{kind}").json()["items"]:
                     api.delete(f"/v1/{kind}/{item['id']}").raise_for_status()
-        with redis.Redis(unix_socket_path=str(data_dir / "redis.sock")) as stored:
-            eventually(lambda: job_keys(stored) == {b"ketserve:folder"} and not any(data_dir.glob("states/*/*")))
+            assert not any(api.get("/v1/info").json()["usage"].values())
+        eventually(lambda: not any(data_dir.glob("states/*/*")))
 
 
 def contents(data_dir):

@@ -33,12 +33,13 @@ def use_a_bit_of_everything(api, **qureg_fields):
     failing = {"circuit": {"num_qubits": 1, "ops": [gate("collapse", 0, outcomes=[1])]}}
     batch = {"jobs": [BELL_JOB] * 300 + [failing] * 5}
     assert api.post("/v1/batches?wait=60", json=batch, headers={"Idempotency-Key": "batch"}).is_success
-    api.post(f"/v1/jobs/{submit(api, LARGE_RESULT)}/cancel")
+    # On an idle worker. Behind a queue, the record of its creation would stay for ten minutes.
     qureg = create(api, 18, headers={"Idempotency-Key": "qureg"}, **qureg_fields)
     upload(api, qureg, random_state(1 << 18))
     submit(api, job_on(qureg, gate("h", 0)))
     state_of(api, qureg)
     submit(api, job_on(qureg, gate("h", 1)))
+    api.post(f"/v1/jobs/{submit(api, LARGE_RESULT)}/cancel")
     return qureg
 
 
