@@ -20,7 +20,7 @@ _TASK_OWNER = "service"
 """No key has this owner, so no caller sees a task."""
 _TASK_TIMEOUT_S = 86_400
 _TASK_RETENTION_S = 600
-"""Only a task whose API died is kept this long."""
+"""Only a task that no request waits for is kept this long."""
 _CREATION_WAIT_S = 30
 _LOOK_EVERY_S = 0.5
 _TASK_ERRORS: dict[str, type[KetserveError]] = {
