@@ -8,6 +8,12 @@ from tests.service.qureg_support import get
 from tests.service.support import assert_problem, eventually, read
 
 
+def await_reaper(stack):
+    reaping = stack.apis[0].proxy.hold("rescue_jobs", REPLY)
+    reaping.release()
+    reaping.wait()
+
+
 def test_a_dead_workers_jobs_go_to_another_and_its_quregs_wait_for_it(stack, user):
     qureg, (dead, other) = user.create(), stack.workers
     running, queued, on_qureg = user.post_batch([user.job(cue="hold"), user.job(), user.job(qureg)])
@@ -42,10 +48,12 @@ def test_workers_that_resume_after_their_leases_have_their_commits_refused(stack
     eventually(lambda: all(read(user.api, job.id)["status"] == "queued" for job in jobs))
     for worker, commit in zip(stack.workers, commits, strict=True):
         refusal = worker.proxy.hold("complete", REPLY)
+        refusal.release()
         commit.release()
         refusal.wait()
-        refusal.release()
-    assert [read(user.api, job.id)["status"] for job in jobs] == ["queued"] * 3
+    for _ in range(2):  # A refused commit may claim its job again, which must not count as another crash.
+        await_reaper(stack)
+    assert not any(read(user.api, job.id)["finished_at"] for job in jobs)
 
     for worker in stack.workers:
         worker.resume()
@@ -74,9 +82,6 @@ def test_a_stall_of_redis_too_short_for_an_error_costs_a_live_worker_nothing(sta
     job, worker = user.post(user.job(cue="hold")), stack.workers[0]
     stack.cues.await_run(job.name)
     started_at = read(user.api, job.id)["started_at"]
-    reaping = stack.apis[0].proxy.hold("rescue_jobs", REPLY)
-    reaping.wait()
-    reaping.release()
     renewal = worker.proxy.hold("renew", REQUEST)
     renewal.wait()
 
