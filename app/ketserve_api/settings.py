@@ -18,7 +18,7 @@ class ServiceLimits(Limits):
     max_pending_jobs: int = 100_000
     """Jobs of one key that are queued or running."""
     max_stored_bytes: int = 16 << 30
-    """One key's jobs and results in Redis. A pending job counts its request and the estimate of its results."""
+    """One key's jobs, results and journals in Redis. A pending job counts its request and its estimated results."""
     max_qureg_bytes: int = 512 << 30
     """The memory of one key's quregs, on all workers together."""
     max_batch_description_bytes: int = 32 << 20

@@ -39,6 +39,7 @@ _READ_AT_ONCE = 100
 _HELD_RESULT_BYTES = 16 << 20
 """A read fetches this much of its jobs' results at once, and the rest as they are sent."""
 _MOST_JOBS_ON_LOOP = 50
+_ACCEPTING = ("submit", "create_qureg")
 _ANSWER_ONLY_ONCE = ("delete", "delete_qureg")
 """A repeat of these would say that there was nothing to delete."""
 _SMALL_INDEX_BITS = 16
@@ -211,7 +212,7 @@ class JobStore:
             log_event(job_id, "cancelled")
 
     async def _add(self, submissions: Sequence[Submission], fields: str, *, is_batch: bool) -> bytes:
-        answer = await self.call_to_accept("submit", fields, self.quotas, *(one.request for one in submissions))
+        answer = await self.call("submit", fields, self.quotas, *(one.request for one in submissions))
         if answer[0] != b"accepted":
             raise job_refusal(answer, submissions, is_batch=is_batch)
         return bytes(answer[1])
@@ -264,18 +265,20 @@ class JobStore:
             yield piece
 
     async def call(self, function: str, *arguments: Argument) -> Any:
-        with translating_redis_errors():
-            # The connection may have been dead already, or have lost only the reply.
-            if function not in _ANSWER_ONLY_ONCE:
-                with suppress(RedisConnectionError):
-                    return await self._script(function)(args=arguments)
-            return await self._script(function)(args=arguments)
-
-    async def call_to_accept(self, function: str, *arguments: Argument) -> Any:
+        is_repeat = False
         try:
-            return await self.call(function, *arguments)
+            with translating_redis_errors():
+                # The connection may have been dead already, or have lost only the reply.
+                if function not in _ANSWER_ONLY_ONCE:
+                    with suppress(RedisConnectionError):
+                        return await self._script(function)(args=arguments)
+                is_repeat = True
+                return await self._script(function)(args=arguments)
         except Unavailable as error:
-            raise outcome_unknown() if error.code == "no_redis" else error from error.__cause__
+            # A full Redis refuses a repeat without looking, although the first call may have been what filled it.
+            if function in _ACCEPTING and (is_repeat or error.code == "no_redis"):
+                raise outcome_unknown() from error.__cause__
+            raise
 
 
 def _is_small(job: Submission) -> bool:

@@ -34,8 +34,8 @@ _WORDINGS = {
     "stored_bytes": _Wording(
         "too_many_stored_bytes",
         "byte",
-        "of stored jobs and results",
-        "Delete finished jobs, or try again when some have expired",
+        "of jobs, results and quregs' journals",
+        "Delete finished jobs or quregs, or try again when some have expired",
         "Ask for smaller results, or send smaller batches",
     ),
     "qureg_bytes": _Wording(

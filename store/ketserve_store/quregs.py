@@ -61,7 +61,7 @@ class QuregStore:
         task = self._task_fields(owner, "create", Submission(_describe_task(new.shape), b"", qureg_id, sources))
         neighbours = " ".join(dict.fromkeys(filter(None, (new.source, new.near))))
         as_text = {name: str(value) for name, value in fields.items()}
-        answer = await self._jobs.call_to_accept(
+        answer = await self._call(
             "create_qureg", json.dumps(as_text), new.journal_entry, neighbours, json.dumps(task), self._jobs.quotas
         )
         if answer[0] != b"accepted":

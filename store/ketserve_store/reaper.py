@@ -37,9 +37,9 @@ async def reap_forever(call: _Call) -> None:
 
 async def _expire(call: _Call) -> None:
     """Stops in time for the next rescue, however much is due."""
-    due, deadline = _AT_ONCE, time.monotonic() + _REAP_EVERY_S
-    while due == _AT_ONCE and time.monotonic() < deadline:
-        due, timed_out = await call("expire_due", _AT_ONCE)
+    has_more, deadline = True, time.monotonic() + _REAP_EVERY_S
+    while has_more and time.monotonic() < deadline:
+        has_more, timed_out = await call("expire_due", _AT_ONCE)
         for job_id in timed_out:
             log_failure(job_id.decode(), "queue_timeout")
 

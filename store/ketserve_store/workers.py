@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ketserve.results import Device, WorkerInfo
-from ketserve_store.events import log_interruptions
+from ketserve_store.events import log_failure, log_interruptions
 from ketserve_store.records import DeviceName, JobRecord, Manifest, QuregRecord, SavedState
 from ketserve_store.scripts import BlockingScripts
 
@@ -198,7 +198,9 @@ class WorkerStore:
 
 
 def _read_claims(claimed: list[Any] | None, token: str) -> list[Claim]:
-    jobs, departures = claimed or ([], 0)
+    jobs, departures, conflicting_ids = claimed or ([], 0, [])
+    for job_id in conflicting_ids:
+        log_failure(job_id.decode(), "version_conflict")
     return [
         Claim(
             JobRecord.decode(job), token, request, {one.id: one for one in map(QuregRecord.decode, quregs)}, departures

@@ -90,7 +90,7 @@ def check_tenant(api, jobs, quregs, repeats):
         check_qureg(api, **qureg)
     usage = api.get("/v1/info").json()["usage"]
     assert usage["qureg_bytes"] == sum(qureg["answer"]["memory_bytes"] for qureg in quregs)
-    assert usage["stored_bytes"] > 2048 * len(jobs)
+    assert usage["stored_bytes"] > 2048 * sum(job["answer"]["status"] == "queued" for job in jobs) > 0
     complete(api, job_of(turns(0.1)))
 
 

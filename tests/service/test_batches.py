@@ -4,6 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import redis
 
 from ketserve.results import Batch
 from ketserve_store import jobs
@@ -199,6 +200,21 @@ def test_a_submission_whose_reply_was_lost_is_not_made_twice(api, scripted, monk
 
     monkeypatch.setattr(store, "call", twice)
     assert ids_of(post(api, BELL_JOB, BELL_JOB)) == scripted.queue()
+
+
+def test_a_repeat_that_a_full_redis_refuses_does_not_say_that_nothing_was_accepted(api, scripted, stored, monkeypatch):
+    store = api.app.state.service.store
+    script = store._script
+
+    async def accept_and_lose_the_reply(args):
+        monkeypatch.setattr(store, "_script", script)
+        await script("submit")(args=args)
+        stored.config_set("maxmemory", 1)
+        raise redis.ConnectionError
+
+    monkeypatch.setattr(store, "_script", lambda name: accept_and_lose_the_reply if name == "submit" else script(name))
+    assert "may or may not" in assert_problem(post(api, BELL_JOB), 503, "no_redis")
+    assert len(listed(api)) == 1
 
 
 def test_a_wait_ends_with_the_last_job_wherever_it_is_listed(api, redis_url, monkeypatch):

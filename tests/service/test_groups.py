@@ -162,3 +162,22 @@ def test_a_commit_claims_nothing_while_draining_or_while_redis_is_full(api, step
     stepped.shutdown.request(within_s=600)
     stepped.step(goes_on=True)
     assert listed(api, "status=queued") == [ids[2]]
+
+
+def events(caplog, job_id):
+    return [record.event for record in caplog.records if getattr(record, "job_id", None) == job_id]
+
+
+def test_a_commit_that_is_repeated_still_reports_its_jobs_as_completed(api, stepped, monkeypatch, caplog):
+    caplog.set_level("INFO", "ketserve_store")
+    ids, complete = submit_each(api, [BELL_JOB] * 3), stepped.store.complete
+    monkeypatch.setattr(stepped.store, "complete", lambda *arguments: complete(*arguments) and complete(*arguments))
+    stepped.drain()
+    assert [events(caplog, job_id) for job_id in ids] == [["accepted", "completed"]] * 3
+
+
+def test_a_job_that_fails_at_its_claim_is_logged(api, stepped, caplog):
+    caplog.set_level("INFO", "ketserve_store")
+    _, late = submit_each(api, [job_on(create(api), gate("x", 0), if_version=0)] * 2)
+    stepped.drain()
+    assert events(caplog, late) == ["accepted", "failed"]

@@ -7,7 +7,7 @@ import pytest
 
 from ketserve_store import reaper
 from ketserve_store.scripts import FORMAT
-from tests.service.qureg_support import create, gate, job_on
+from tests.service.qureg_support import as_pairs, create, gate, job_on, random_state, state_of
 from tests.service.support import (
     BELL_JOB,
     ROOT,
@@ -103,6 +103,19 @@ def test_a_qureg_counts_until_its_memory_is_free(api, stepped):
     create(api, 17)
 
 
+def test_a_journal_counts_until_a_file_takes_its_place(redis_url, stepped):
+    given = {"num_qubits": 15, "initial_state": {"type": "amplitudes", "values": as_pairs(random_state(2**15))}}
+    with open_api(redis_url, max_stored_bytes=MIB) as api:
+        qureg = create(api, **given)
+        stepped.drain()
+        assert MIB / 2 < usage(api)["stored_bytes"] < MIB
+        assert_problem(api.post("/v1/quregs", json=given), 429, "too_many_stored_bytes")
+
+        stepped.during(state_of, api, qureg)
+        assert usage(api)["stored_bytes"] == 0
+        create(api, **given)
+
+
 def test_expiry_leaves_no_charge(redis_url, stepped, stored, monkeypatch):
     monkeypatch.setattr(reaper, "_REAP_EVERY_S", 0.02)
     with open_api(redis_url, retention_s=1, max_queue_s=2) as api:
@@ -116,12 +129,11 @@ def test_expiry_leaves_no_charge(redis_url, stepped, stored, monkeypatch):
 def test_what_an_earlier_release_stored_is_counted_once(redis_url, stored):
     for command in (ROOT / "tests/service/fixtures/redis_format_2.jsonl").read_text().splitlines():
         stored.execute_command(*json.loads(command))
-    # The fixture leaves out when its jobs are due, so that they never are.
-    stored.zadd("ketserve:due", dict.fromkeys(stored.zrange("ketserve:index:local:all", 0, -1), 2**40))
     with open_api(redis_url) as api:
         found = usage(api)
         assert (found["pending_jobs"], found["qureg_bytes"]) == (2, MIB)
-        assert 3 * 2048 < found["stored_bytes"] < 3 * 8192
+        (journal,) = stored.keys("ketserve:journal:*")
+        assert found["stored_bytes"] == sum(map(len, stored.lrange(journal, 0, -1)))
         assert usage(api) == found and int(stored.get("ketserve:format")) == FORMAT
         assert stored.zcard("ketserve:movable:earlier") == 1
 

@@ -13,6 +13,7 @@ from tests.service.support import (
     eventually,
     gate_on_each,
     job_keys,
+    open_api,
     read,
     submit,
     submit_each,
@@ -162,3 +163,32 @@ def test_a_claim_that_comes_before_the_renewal_is_not_taken_for_a_second_crash(a
     claim = scripted.store.complete([], 1).next_claims[0] if by_commit else scripted.take()
     BlockingScripts(redis_url)("rescue_jobs", 500, 0)
     assert scripted.complete(claim)
+
+
+def test_a_rescued_job_does_not_wait_for_its_turn_again(api, redis_url, scripted):
+    interrupted = submit(api)
+    scripted.take()
+    scripted.store.renew(scripted.info, accepting=False)
+    other = ScriptedWorker(redis_url, "other")
+    later = submit_each(api, [BELL_JOB] * 3)
+    scripted.store.end_lease()
+    eventually(lambda: not scripted.queue())
+    assert other.queue() == [interrupted, *later]
+
+
+def test_a_worker_that_returns_smaller_passes_on_what_no_longer_fits_it(api, redis_url):
+    ScriptedWorker(redis_url, "shrinking", 8 << 30)
+    large, small = submit(api, LARGE_JOB), submit(api)
+    other, shrunk = ScriptedWorker(redis_url, "other", 8 << 30), ScriptedWorker(redis_url, "shrinking")
+    shrunk.store.prepare_queue()
+    assert (shrunk.queue(), other.queue()) == ([small], [large])
+
+
+def test_expiry_far_back_in_a_long_queue_comes_in_short_calls(redis_url, scripted, stored):
+    with open_api(redis_url) as api:
+        ids = submit_each(api, [BELL_JOB] * 5000)
+    stored.zadd("ketserve:due", dict.fromkeys(ids[-450:], 0))
+    call = BlockingScripts(redis_url)
+    (has_more, first), (has_still_more, rest) = call("expire_due", 500), call("expire_due", 500)
+    assert has_more and not has_still_more and rest
+    assert sorted(job_id.decode() for job_id in first + rest) == sorted(ids[-450:])

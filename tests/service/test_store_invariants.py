@@ -110,7 +110,8 @@ def assert_consistent(world, stored):
     mine = [job for job in jobs if "task" not in job]
     assert world.api.get("/v1/info").json()["usage"] == {
         "pending_jobs": sum(job["status"] in ("queued", "running") for job in mine),
-        "stored_bytes": sum(int(job["stored_bytes"]) for job in mine),
+        "stored_bytes": sum(int(job["stored_bytes"]) for job in mine)
+        + sum(int(qureg["journal_bytes"]) for qureg in quregs),
         "qureg_bytes": sum(int(qureg["memory_bytes"]) for qureg in quregs),
     }
     assert all(world.completions[job["id"]] == (job["status"] == "completed") for job in jobs)

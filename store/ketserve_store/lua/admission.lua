@@ -126,7 +126,8 @@ local function create_qureg(fields_json, journal_entry, neighbours, task_json, q
     local worker, refusal = place_qureg(fields, task.memory_bytes, neighbours)
     -- Waiting for room would not help a key that has too much, so it hears of its quota first.
     if worker or refusal[1] == 'no_room' then
-      refusal = check_quota(fields.owner, 'qureg_bytes', tonumber(fields.memory_bytes), quotas) or refusal
+      refusal = check_quota(fields.owner, 'qureg_bytes', tonumber(fields.memory_bytes), quotas)
+        or check_quota(fields.owner, 'stored_bytes', #journal_entry, quotas) or refusal
     end
     if refusal then return refusal end
     if not has_room(1) then return {'full'} end

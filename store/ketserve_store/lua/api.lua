@@ -59,12 +59,17 @@ local function list_workers()
   return found
 end
 
--- Returns how many jobs and quregs were due, and the jobs that waited for too long.
+-- Taking a job off a queue may walk the whole queue, at about 25 ns an entry.
+local MOST_WALKED = 2e6
+
+-- Returns whether more may be due, and the jobs that waited for too long.
 local function expire_due(most)
-  local ids, timed_out = redis.call('ZRANGE', DUE, '-inf', now(), 'BYSCORE', 'LIMIT', 0, most), {}
+  local ids, timed_out, walked = redis.call('ZRANGE', DUE, '-inf', now(), 'BYSCORE', 'LIMIT', 0, most), {}, 0
   for _, id in ipairs(ids) do
+    if walked > MOST_WALKED then return {true, timed_out} end
     local job = load_job(id)
     if job.status == 'queued' then
+      walked = walked + pending_count(job.worker)
       fail(job, 'queue_timeout', 'No worker took this job within ' .. tonumber(job.max_queue_s) ..
         ' s, the longest wait in the queue. Submit it again.')
       timed_out[#timed_out + 1] = id
@@ -74,7 +79,7 @@ local function expire_due(most)
   end
   local quregs = redis.call('ZRANGE', QUREGS_DUE, '-inf', now(), 'BYSCORE', 'LIMIT', 0, most - #ids)
   for _, id in ipairs(quregs) do retire_qureg(load_qureg(id)) end
-  return {#ids + #quregs, timed_out}
+  return {#ids + #quregs == tonumber(most), timed_out}
 end
 
 local function read_metrics()

@@ -110,7 +110,8 @@ end
 
 local function enqueue(job)
   redis.call('HSET', delivery_key(job.id), 'data', '["run_job", null, [], {}]', 'origin', job.worker, 'status', 'queued')
-  redis.call('RPUSH', queue_key(job.worker), job.id)
+  local has_had_its_turn = job.crashes and not job.quregs
+  redis.call(has_had_its_turn and 'LPUSH' or 'RPUSH', queue_key(job.worker), job.id)
   redis.call('ZADD', needs_key(job.worker), job.memory_bytes, job.id)
   mark_movable(job)
 end

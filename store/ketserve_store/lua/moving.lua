@@ -22,18 +22,19 @@ local function restore_popped(worker, live)
   return interrupted
 end
 
-local function count_movable(worker, room_bytes)
-  return redis.call('ZCOUNT', movable_key(worker), 0, room_bytes)
+local function count_movable(worker, least_bytes, most_bytes)
+  return redis.call('ZCOUNT', movable_key(worker), least_bytes, most_bytes)
 end
 
--- Moves the first `most` of the worker's movable jobs that fit `room_bytes`, each to the worker that `choose` gives.
-local function move_queued(worker, room_bytes, most, choose)
+-- Moves the first `most` of the worker's movable jobs of these sizes, each to the worker that `choose` gives.
+local function move_queued(worker, least_bytes, most_bytes, most, choose)
+  most = math.min(most, count_movable(worker, least_bytes, most_bytes))
   local queue, moved, start = queue_key(worker), 0, 0
   while moved < most do
     local ids = redis.call('LRANGE', queue, start, start + SCANNED_AT_ONCE - 1)
     if #ids == 0 then break end
     for number, bytes in ipairs(redis.call('ZMSCORE', movable_key(worker), unpack(ids))) do
-      if moved < most and bytes and tonumber(bytes) <= room_bytes then
+      if moved < most and bytes and tonumber(bytes) >= least_bytes and tonumber(bytes) <= most_bytes then
         local job = load_job(ids[number])
         redis.call('LSET', queue, start + number - 1, GONE)  -- Removing each by its id would walk the list each time.
         reassign(job, choose(job))
@@ -49,16 +50,33 @@ local function move_queued(worker, room_bytes, most, choose)
   return moved
 end
 
+-- Moves those that need `least_bytes` or more, and that some worker fits, as if they had just been submitted.
+local function place_again(worker, least_bytes, most, workers)
+  local room_bytes = -1
+  for _, other in ipairs(workers) do
+    if other.is_accepting then room_bytes = math.max(room_bytes, other.room_bytes) end
+  end
+  local function choose(job) return choose_worker(workers, job.memory_bytes) end
+  return move_queued(worker, least_bytes, room_bytes, most, choose)
+end
+
+-- A worker may return with a smaller budget than its jobs were placed for.
+local function shed_large_jobs(id)
+  local too_many_bytes = load_worker(id).room_bytes + 1
+  if count_movable(id, too_many_bytes, '+inf') > 0 then place_again(id, too_many_bytes, math.huge, known_workers()) end
+end
+
 -- For a worker with an empty queue. Half leaves work for the next worker to fall idle, and for the first one's own.
 local function take_over_jobs(id)
   local idle, busiest, most_waiting = load_worker(id), nil, 0
   if not idle.is_accepting then return end
   for _, other in ipairs(redis.call('SMEMBERS', WORKERS)) do
-    local waiting = other ~= id and count_movable(other, idle.room_bytes) or 0
+    local waiting = other ~= id and count_movable(other, 0, idle.room_bytes) or 0
     if waiting > most_waiting then busiest, most_waiting = other, waiting end
   end
   if not busiest then return end
-  move_queued(busiest, idle.room_bytes, math.min(math.ceil(most_waiting / 2), MOST_TAKEN_OVER), function() return id end)
+  local half = math.ceil(most_waiting / 2)
+  move_queued(busiest, 0, idle.room_bytes, math.min(half, MOST_TAKEN_OVER), function() return id end)
 end
 
 -- Leases also run out while Redis is down or stalled, so after a gap the workers get `grace_s` to speak up again.
@@ -71,16 +89,11 @@ end
 -- What no other worker fits waits queued for its own to come back. Returns the interrupted jobs and how many moved.
 local function rescue_jobs(most, grace_s)
   if not can_trust_leases(grace_s) then return {{}, 0} end
-  local workers, room_bytes, interrupted, moved = known_workers(), -1, {}, 0
-  for _, worker in ipairs(workers) do
-    if worker.is_accepting then room_bytes = math.max(room_bytes, worker.room_bytes) end
-  end
-  local function choose(job) return choose_worker(workers, job.memory_bytes) end
+  local workers, interrupted, moved = known_workers(), {}, 0
   for _, worker in ipairs(workers) do
     if worker.is_silent then
       for _, job in ipairs(restore_popped(worker.id)) do interrupted[#interrupted + 1] = job end
-      local wanted = math.min(most - moved, count_movable(worker.id, room_bytes))
-      moved = moved + move_queued(worker.id, room_bytes, wanted, choose)
+      moved = moved + place_again(worker.id, 0, most - moved, workers)
       if pending_count(worker.id) == 0 and worker.reserved_bytes == 0 then forget_worker(worker.id) end
     end
   end

@@ -12,17 +12,23 @@ end
 local function held_files() return redis.call('HKEYS', FILES) end
 local function state_folder() return redis.call('GET', FOLDER) end
 
+local function drop_journal(qureg)
+  redis.call('UNLINK', journal_key(qureg.id))
+  charge(qureg.owner, 'stored_bytes', -(qureg.journal_bytes or 0))
+end
+
 -- Starts the history again, from a file or from nothing. `saved_order` is set while the base is the whole state.
 local function set_base(qureg, file, order)
   hold_file(file)
   release_file(qureg.base)
-  redis.call('UNLINK', journal_key(qureg.id))
+  drop_journal(qureg)
   update_qureg(qureg, {base = file or false, saved_order = order or false})
   update_qureg(qureg, {journal_entries = 0, journal_bytes = 0, replay_s = 0})
 end
 
 local function append_journal(qureg, entry, replay_s)
   redis.call('RPUSH', journal_key(qureg.id), entry)
+  charge(qureg.owner, 'stored_bytes', #entry)
   update_qureg(qureg, {
     saved_order = false,
     journal_entries = qureg.journal_entries + 1,
@@ -75,7 +81,8 @@ local function destroy_qureg(qureg)
   charge(qureg.owner, 'qureg_bytes', -qureg.memory_bytes)
   release_file(qureg.base)
   redis.call('ZREM', QUREGS_DUE, qureg.id)
-  redis.call('UNLINK', qureg_key(qureg.id), journal_key(qureg.id))
+  drop_journal(qureg)
+  redis.call('UNLINK', qureg_key(qureg.id))
 end
 
 local function restart_ttl(qureg)

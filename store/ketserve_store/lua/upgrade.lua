@@ -1,23 +1,13 @@
 -- Brings an earlier release's data up to date. Every script starts here, so none ever sees another layout.
 
-local function result_bytes(id)
-  local bytes = 0
-  for _, field in ipairs(redis.call('HKEYS', results_key(id))) do
-    if field:find('^%d') then bytes = bytes + redis.call('HSTRLEN', results_key(id), field) end
-  end
-  return bytes
-end
-
--- Format 4 added what each key has, and the movable jobs of each worker.
+-- Format 4 added what each key has, and the movable jobs of each worker. Jobs are charged only once they end, and those
+-- that had ended never are: there may be a million, and Redis would serve nobody meanwhile.
 local function upgrade_to_format_4()
-  local function charge_stored(job)
-    local content_bytes = redis.call('STRLEN', request_key(job.id)) + result_bytes(job.id)
-    update(job, {stored_bytes = charge_job(job, stored_bytes(job, content_bytes))})
-  end
   for _, worker in ipairs(redis.call('SMEMBERS', WORKERS)) do
     for _, id in ipairs(redis.call('SMEMBERS', residents_key(worker))) do
       local qureg = load_qureg(id)
       charge(qureg.owner, 'qureg_bytes', tonumber(qureg.memory_bytes))
+      charge(qureg.owner, 'stored_bytes', tonumber(qureg.journal_bytes))
     end
     for _, list in ipairs({intermediate_key(worker), queue_key(worker)}) do
       for _, id in ipairs(redis.call('LRANGE', list, 0, -1)) do
@@ -26,7 +16,6 @@ local function upgrade_to_format_4()
       end
     end
   end
-  for _, id in ipairs(redis.call('ZRANGE', DUE, 0, -1)) do charge_stored(load_job(id)) end
 end
 
 -- Returns an error if a later release wrote the data. Formats before 4 are stated only in each record.

@@ -34,14 +34,19 @@ end
 local function prepare_queue(worker, incarnation)
   if is_replaced(worker, incarnation) then return {} end
   local interrupted = restore_popped(worker, incarnation)
-  if pending_count(worker) == 0 and redis.call('EXISTS', lease_key(worker)) == 1 then take_over_jobs(worker) end
+  if redis.call('EXISTS', lease_key(worker)) == 0 then return interrupted end
+  shed_large_jobs(worker)
+  if pending_count(worker) == 0 then take_over_jobs(worker) end
   return interrupted
 end
+
+local conflicting_ids = {}
 
 -- Returns the job's record, its request and its quregs, or nothing if it failed instead.
 local function start(job, incarnation, token, device)
   local quregs = quregs_of(job)
   if job.if_version and tonumber(job.if_version) ~= tonumber(quregs[1].version) then
+    conflicting_ids[#conflicting_ids + 1] = job.id
     return fail(job, 'version_conflict', version_conflict(job.if_version, quregs[1]))
   end
   mark_running(job, incarnation, token, device)
@@ -51,7 +56,7 @@ end
 -- After a pause or a partition a claim may come before the renewal, and the reaper would count another crash.
 local function answer_claims(worker, claims)
   redis.call('SET', lease_key(worker), 'draining', 'EX', LEASE_S, 'NX')
-  return {claims, departures(worker)}
+  return {claims, departures(worker), conflicting_ids}
 end
 
 local function claim(worker, incarnation, id, token, device)
@@ -104,9 +109,15 @@ local function apply_effect(job, qureg, effect, journal_entry)
   if job.task == 'download' then attach_base(job, qureg) end
 end
 
+local function as_committed(job)
+  local qureg = job.qureg and load_qureg(job.qureg)
+  return {id = job.id, qureg = qureg and tonumber(qureg.version) == tonumber(job.qureg_version) and qureg or nil}
+end
+
 -- `ending` is an Ending of workers.py. Its journal entry and unsent pieces are in ARGV, from `first` on.
 local function commit(ending, first)
   local job = load_job(ending.id)
+  if job and job.committed_by == ending.token then return as_committed(job) end  -- The first reply was lost.
   if not job or job.token ~= ending.token then return false end
   if job.qureg then
     local qureg = load_qureg(job.qureg)
@@ -118,8 +129,8 @@ local function commit(ending, first)
     write(results_key(job.id), {},
       {[manifest_field(blob.name)] = blob.manifest, [piece_field(blob.name, 0)] = piece ~= '' and piece})
   end
-  finish(job, 'completed', {run_s = ending.run_s}, ending.result_bytes)
-  return {id = job.id, qureg = job.qureg and load_qureg(job.qureg)}
+  finish(job, 'completed', {run_s = ending.run_s, committed_by = ending.token}, ending.result_bytes)
+  return as_committed(job)
 end
 
 -- Returns the jobs that it completed, each with its qureg as that now stands, and the claims on up to `most` more.
