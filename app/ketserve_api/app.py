@@ -1,7 +1,7 @@
 """Assembles the application."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 
 from fastapi import FastAPI
 
@@ -9,6 +9,7 @@ from ketserve import __version__
 from ketserve_api import batch_routes, job_routes, openapi, qureg_routes, service_routes
 from ketserve_api.access import Keyring, LoopbackGuard
 from ketserve_api.dependencies import Service
+from ketserve_api.intake import Intake
 from ketserve_api.metrics import Exporter, RequestTimer
 from ketserve_api.problems import handle_errors
 from ketserve_api.settings import ApiSettings
@@ -27,8 +28,8 @@ def create_app(settings: ApiSettings) -> FastAPI:
     exporter = Exporter(settings.data_dir)
 
     @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        async with store.running():
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        async with store.running(), aclosing(app.state.intake.checkers):
             with sweeping(settings.redis_url, settings.data_dir, _SWEEP_EVERY_S):
                 yield
 
@@ -44,6 +45,7 @@ def create_app(settings: ApiSettings) -> FastAPI:
     app.state.service = Service(
         store, QuregStore(store), settings.data_dir, limits, Keyring(settings.api_keys), exporter
     )
+    app.state.intake = Intake(limits)
     routers = (job_routes.router, batch_routes.router, qureg_routes.router, service_routes.router)
     for router in routers:
         app.include_router(router)

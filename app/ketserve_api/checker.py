@@ -9,6 +9,7 @@ import signal
 import struct
 import sys
 import threading
+import time
 import traceback
 from contextlib import suppress
 from pathlib import Path
@@ -23,13 +24,15 @@ QUESTION = struct.Struct("<QQ")
 ANSWER = struct.Struct("<Q?")
 """The size of the pickled result or error that follows, and whether the process has grown and should be replaced."""
 OUT_OF_MEMORY = 3
+_POLL_AGAIN_S = 0.1
 _MOST_GROWTH_BYTES = 64 << 20
 
 
 def main(max_bytes: int, max_s: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_api, daemon=True).start()
-    _limit_memory(max_bytes)
+    if sys.platform == "linux":  # macOS refuses such a cap.
+        _limit_memory(max_bytes)
     # A million ops make no cycles, but looking for some takes a third of the check's time.
     gc.disable()
     gc.freeze()
@@ -59,7 +62,8 @@ def _answer(check: bytes, body: bytes) -> bytes:
 def _exit_with_api() -> None:
     poll = select.poll()
     poll.register(sys.stdin, select.POLLHUP)
-    poll.poll()
+    while not poll.poll():  # macOS also wakes it for data.
+        time.sleep(_POLL_AGAIN_S)
     os._exit(0)
 
 

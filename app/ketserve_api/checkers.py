@@ -14,8 +14,8 @@ from typing import Any
 from anyio.to_thread import run_sync
 
 from ketserve.errors import InvalidRequest, KetserveError
-from ketserve.limits import Limits
 from ketserve_api import checker
+from ketserve_api.settings import ServiceLimits
 from ketserve_store.errors import Unavailable
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ _SETTINGS = {"OPENBLAS_NUM_THREADS": "1", "RUST_BACKTRACE": "0"}
 class Checkers:
     """Has as many processes as there have been checks at once. Its callers bound that."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: ServiceLimits) -> None:
         self._limits = limits
         self._idle: list[Process] = []
         self._ending: set[asyncio.Task[Any]] = set()
@@ -39,7 +39,7 @@ class Checkers:
         if not self._idle:
             self._idle.append(await self._start())
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         while self._idle:
             self._end(self._idle.pop())
         await asyncio.gather(*self._ending)

@@ -1,5 +1,6 @@
 """Decides when a posted body is read and where it is checked, so that large or slow ones hold up nobody else."""
 
+import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
@@ -7,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from fastapi import FastAPI, Request
+from fastapi import Request
 
 from ketserve.errors import InvalidRequest
 from ketserve_api.checkers import Checkers
@@ -19,6 +20,8 @@ from ketserve_store.errors import OverQuota
 
 TINY_BYTES = 4 << 10
 SHORT_BYTES = 4 << 20
+_BUFFERED_BYTES = 64 << 10
+"""uvicorn reads this much of a body in any case, so there is nothing to gain by making it wait."""
 _QUICK_LIMITS = {
     "max_ops": 1000,
     "max_expansion_steps": 1000,
@@ -54,9 +57,11 @@ class Intake:
         )
         self.quick_time = TimeShares(_QUICK_SHARE, _QUICK_BURST_S)
         self.checkers = Checkers(limits)
+        longest = limits.max_body_bytes
         self._lanes = (
-            _Lane(SHORT_BYTES, Shares(4 * SHORT_BYTES, 16 * SHORT_BYTES), Shares(2, 4)),
-            _Lane(limits.max_body_bytes, Shares(limits.max_body_bytes, 4 * limits.max_body_bytes), Shares(1, 2)),
+            _Lane(SHORT_BYTES, Shares(16 * SHORT_BYTES, 64 * SHORT_BYTES), Shares(2, 4)),
+            # One slow upload of any size leaves its key room for others.
+            _Lane(longest, Shares(3 * longest // 2, 6 * longest), Shares(1, 2)),
         )
         self._waiting: Counter[str] = Counter()
 
@@ -79,15 +84,6 @@ class Intake:
             self._waiting[owner] -= 1
 
 
-@asynccontextmanager
-async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-    app.state.intake = intake = Intake(app.state.service.limits)
-    try:
-        yield
-    finally:
-        await intake.checkers.close()
-
-
 class Posted:
     """A request's body, which keeps its room in memory until `receiving` ends."""
 
@@ -97,13 +93,14 @@ class Posted:
         self._owner = owner
         self._held = held
         self._intake: Intake = request.app.state.intake
-        self._room_bytes = TINY_BYTES
+        self._room = held.push_async_exit(AsyncExitStack())
+        self._room_bytes = _BUFFERED_BYTES
         self._is_counted = False
 
     async def read(self) -> None:
-        stated = self._request.headers.get("content-length")
-        if stated is not None:
-            await self._make_room(int(stated), is_whole=True)
+        headers = self._request.headers
+        if "content-length" in headers and "transfer-encoding" not in headers:  # With both, the length binds nothing.
+            await self._make_room(int(headers["content-length"]), is_whole=True)
         async for chunk in steady_chunks(self._request, self._intake.limits.max_stall_s):
             await self._make_room(len(self.body) + len(chunk), is_whole=False)
             self.body += chunk
@@ -126,7 +123,7 @@ class Posted:
         async with AsyncExitStack() as turn:
             await turn.enter_async_context(intake.lane_for(len(self.body)).turns.holding(self._owner))
             result, size_bytes = await intake.checkers.run(partial(check, limits=intake.limits), self.body)
-            if size_bytes > 4 * self._room_bytes + (1 << 16):
+            if size_bytes > 4 * len(self.body) + _BUFFERED_BYTES:
                 # A short body can expand into far more than its room. The turn stands for that until it is stored.
                 self._held.push_async_exit(turn.pop_all())
             return result
@@ -138,12 +135,23 @@ class Posted:
                 f"The body has at least {size_bytes:,} bytes, but the limit is {limit:,} (max_body_bytes). "
                 "Send a smaller request.",
             )
-        if size_bytes > self._room_bytes:
+        if size_bytes > TINY_BYTES:
             self._count()
-            # All at once, because bodies that each held a part of what they need could wait for one another for ever.
-            lane = self._intake.lane_for(size_bytes)
-            self._room_bytes = size_bytes if is_whole else lane.largest_body
-            await self._held.enter_async_context(lane.room.holding(self._owner, self._room_bytes))
+        if size_bytes <= self._room_bytes:
+            return
+        # All at once, because bodies that each held a part of what they need could wait for one another for ever.
+        lane, patience_s = self._intake.lane_for(size_bytes), self._intake.limits.patience_s
+        self._room_bytes = size_bytes if is_whole else lane.largest_body
+        async with self._room.pop_all():  # What it had in the short lane goes back once it has moved.
+            try:
+                async with asyncio.timeout(patience_s):
+                    await self._room.enter_async_context(lane.room.holding(self._owner, self._room_bytes))
+            except TimeoutError:
+                raise OverQuota(
+                    "too_many_bodies",
+                    f"Other large requests have held the memory for this one's body for {patience_s:,} s. "
+                    "Nothing was accepted. Send fewer at once, and state their Content-Length.",
+                ) from None
 
     def _count(self) -> None:
         if not self._is_counted:

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import Field
 
 from ketserve.results import Job, JobPage, Status
-from ketserve_api import intake, openapi
+from ketserve_api import openapi
 from ketserve_api.admission import accept_job
 from ketserve_api.bodies import array_response, job_response
 from ketserve_api.dependencies import IdempotencyKey, PageQuery, StrictQuery, TheCaller
@@ -15,9 +15,7 @@ from ketserve_api.media_types import JSON_TYPE, QASM_TYPE, read_media_type
 from ketserve_api.settings import MAX_WAIT_S
 from ketserve_store.errors import no_such_job
 
-router = APIRouter(
-    prefix="/v1/jobs", tags=["jobs"], responses=openapi.problems(401, 403, 422, 503), lifespan=intake.lifespan
-)
+router = APIRouter(prefix="/v1/jobs", tags=["jobs"], responses=openapi.problems(401, 403, 422, 503))
 
 JobId = Annotated[str, Path(alias="id", description="The job's `id`.")]
 OutputName = Annotated[str, Path(description="The output's name.")]

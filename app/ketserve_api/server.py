@@ -2,13 +2,11 @@
 
 import gc
 import socket
-import time
-from collections.abc import Iterable
-from typing import Any
 
 import uvicorn
 
 from ketserve_api.app import create_app
+from ketserve_api.connections import StalledConnections
 from ketserve_api.settings import ApiSettings
 
 _DRAIN_S = 5
@@ -19,7 +17,7 @@ def serve_api(settings: ApiSettings, listener: socket.socket) -> None:
     """Returns after SIGTERM or SIGINT."""
     app = create_app(settings)
     gc.freeze()  # A batch makes enough objects to start several walks over those of the web libraries.
-    silent = _SilentConnections(settings.limits.max_stall_s)
+    stalled = StalledConnections(settings.limits)
 
     class Server(uvicorn.Server):
         async def startup(self, sockets: list[socket.socket] | None = None) -> None:
@@ -29,7 +27,7 @@ def serve_api(settings: ApiSettings, listener: socket.socket) -> None:
 
         async def on_tick(self, counter: int) -> bool:
             if counter % _TICKS_A_SECOND == 0:
-                silent.close_overdue(self.server_state.connections)
+                stalled.close_overdue(self.server_state.connections)
             return await super().on_tick(counter)
 
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -46,20 +44,3 @@ def serve_api(settings: ApiSettings, listener: socket.socket) -> None:
         timeout_graceful_shutdown=_DRAIN_S,
     )
     Server(config).run([listener])
-
-
-class _SilentConnections:
-    """uvicorn waits for ever for a request's headers, and for the rest of a body that has been refused."""
-
-    def __init__(self, max_stall_s: int) -> None:
-        self._max_stall_s = max_stall_s
-        self._since: dict[tuple[Any, Any], float] = {}
-        """For each connection with no request under way, and its last request."""
-
-    def close_overdue(self, connections: Iterable[Any]) -> None:
-        now = time.monotonic()
-        idle = [(one, one.cycle) for one in connections if not one.cycle or one.cycle.response_complete]
-        self._since = {key: self._since.get(key, now) for key in idle}
-        for (connection, _), since in self._since.items():
-            if now - since > self._max_stall_s:
-                connection.transport.close()

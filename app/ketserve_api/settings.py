@@ -27,6 +27,18 @@ class ServiceLimits(Limits):
     default_ttl_s: int = _DAY_S
     """How long an unused qureg is kept, unless it has a `ttl_s` of its own."""
     max_ttl_s: int = 30 * _DAY_S
+    max_check_bytes: int = 6 << 30
+    """The memory of the process that checks a request. Like `max_check_s`, it catches what no count foresees."""
+    max_check_s: int = 120
+    max_stall_s: int = 30
+    """How long a request's headers may take, and how far its body may fall behind."""
+    max_waiting_bodies: int = 2000
+    """Requests of one key that are being read or checked, or are waiting for that."""
+
+    @property
+    def patience_s(self) -> int:
+        """How long a body may wait for room, and an answer for its caller to read on."""
+        return 10 * self.max_stall_s
 
     def describe(self) -> dict[str, int | float]:
         from ketserve.sizing import MAX_DENSITY_QUBITS, MAX_QUBITS  # It loads NumPy.

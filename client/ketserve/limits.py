@@ -45,12 +45,5 @@ class Limits:
     """The shots of one output, over all its records. They are held before they are counted."""
     max_result_bytes: int = 512 << 20
     """Arrays and their JSON form together, as estimated at submission."""
-    max_json_marks: int = 40_000_000
-    """Commas, brackets and braces in a JSON body. They can be counted before parsing, and bound what that builds."""
-    max_check_bytes: int = 6 << 30
-    """The memory of the process that checks a request. Like `max_check_s`, it catches what no count foresees."""
-    max_check_s: int = 120
-    max_stall_s: int = 30
-    """How long a request's headers may take, and how far its body may fall behind."""
-    max_waiting_bodies: int = 2000
-    """Requests of one key that are being read or checked, or are waiting for that."""
+    max_json_marks: int = 52_000_000
+    """Commas, and opening brackets and braces, in a JSON body. They bound what parsing would build."""

@@ -20,7 +20,7 @@ _SHORT.maxstring = 60
 
 _COUNTED = {
     "max_body_bytes": ("bytes in the body", "Send a smaller request"),
-    "max_json_marks": ("commas, brackets and braces in the body", "Send a smaller request"),
+    "max_json_marks": ("commas, and opening brackets and braces, in the body", "Send a smaller request"),
     "max_ops": ("ops after expansion", "Shorten the circuit"),
     "max_expansion_steps": ("steps to expand gate definitions, conditions and noise rules", "Simplify them"),
     "max_nesting": ("levels of nesting", "Flatten it"),

@@ -64,7 +64,7 @@ def _check_counts(body: bytes, limits: Limits) -> None:
     """Refuses from the bytes alone what would take seconds and gigabytes to parse."""
     data = np.frombuffer(body, np.uint8)
     pieces = np.split(data, range(_PIECE_BYTES, len(data), _PIECE_BYTES))
-    counts = {chr(mark): sum(int(np.count_nonzero(piece == mark)) for piece in pieces) for mark in b",[]{}"}
+    counts = {chr(mark): sum(int(np.count_nonzero(piece == mark)) for piece in pieces) for mark in b",[{"}
     check_limit(limits, "max_json_marks", sum(counts.values()))
     if counts["{"] > limits.max_ops:
         # Only ops and noise rules have this field with a text in it, and each rule has one of the other two.

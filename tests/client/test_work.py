@@ -73,9 +73,9 @@ def test_noise_rules_and_names_are_not_counted_as_ops():
 
 def test_the_marks_of_json_are_limited():
     body = b'{"circuit":{"num_qubits":1,"ops":[]}}'
-    read_job(body, Limits(max_json_marks=7))
+    read_job(body, Limits(max_json_marks=4))
     with pytest.raises(InvalidRequest, match="max_json_marks"):
-        read_job(body, Limits(max_json_marks=6))
+        read_job(body, Limits(max_json_marks=3))
 
 
 def test_wide_rotations_are_lowered_in_little_more_than_their_targets():

@@ -204,8 +204,8 @@ def test_many_large_bodies_wait_outside_the_memory(start):
     assert api.post(body).status_code == 202
     before = peak_bytes(api.process.pid)
     with ThreadPoolExecutor(24) as pool:
-        # Without a stated length, too.
-        answers = pool.map(lambda n: api.post(iter([body]) if n % 3 else body, "ab"[n % 2]).status_code, range(24))
+        # Each of those without a stated length holds its first 4 MiB while it waits.
+        answers = pool.map(lambda n: api.post(body if n % 3 else iter([body]), "ab"[n % 2]).status_code, range(24))
         assert list(answers) == [202] * 24
     assert peak_bytes(api.process.pid) - before < 6 * len(body)
 
@@ -296,9 +296,51 @@ def test_stalled_requests_are_ended(start):
         assert in_headers.recv(1) == b""
         for connection in (silent, cut_short, upload):
             assert status_and_code(connection) == (408, "upload_stalled")
-    # The silent one had all of its key's room.
-    with api.begin(padded_bell(SHORT_BYTES + 1)) as connection:
+    # The silent one had most of its key's room.
+    with api.begin(padded_bell(65 * MIB)) as connection:
         assert connection.getresponse().status == 202
+
+
+def begin_chunked(api, size_bytes, **headers):
+    """Sends that much of a body, and leaves it open."""
+    connection = api.connect()
+    connection.putrequest("POST", "/v1/jobs")
+    for name, value in (headers_of("a") | {"Transfer-Encoding": "chunked"} | headers).items():
+        connection.putheader(name, value)
+    connection.endheaders(b"%x\r\n%b\r\n" % (size_bytes, padded_bell(size_bytes)))
+    return closing(connection)
+
+
+def test_a_chunked_body_may_outgrow_a_stated_length(capped):
+    with begin_chunked(capped, 100 * MIB, **{"Content-Length": 70 * MIB}) as connection:
+        connection.send(b"0\r\n\r\n")
+        assert connection.getresponse().status == 202
+
+
+def test_unfinished_uploads_leave_room_for_their_keys_other_requests(start):
+    api = start("--max-stall-s", PATIENCE_S)
+    with ExitStack() as unfinished:
+        for size_bytes in [16 * MIB, *[MIB] * 8, *[8 * TINY_BYTES] * 30]:
+            unfinished.enter_context(begin_chunked(api, size_bytes))
+        for size_bytes in (2 * TINY_BYTES, MIB, 2 * SHORT_BYTES):
+            assert api.post(padded_bell(size_bytes)).status_code == 202
+
+
+def test_a_body_that_finds_no_room_and_a_download_that_nobody_reads_are_ended(start):
+    api = start("--max-stall-s", 1, "--max-body-bytes", 8 * MIB)
+    qureg = api.client.post("/v1/quregs", json={"num_qubits": 22}).json()["id"]
+
+    def open_states():
+        return [file for file in psutil.Process(api.process.pid).open_files() if "/states/" in file.path]
+
+    frozen, body = api.freeze_idle_checker(), padded_bell(8 * MIB)
+    with api.begin(b"", call=f"GET /v1/quregs/{qureg}/state") as unread, api.begin(body):
+        eventually(lambda: is_asked(frozen) and open_states())
+        with api.begin(b"", len(body)) as waiting:
+            assert status_and_code(waiting) == (429, "too_many_bodies")
+        eventually(lambda: not open_states())
+        with pytest.raises((http.client.IncompleteRead, ConnectionError)):
+            unread.getresponse().read()
 
 
 def test_endless_headers_are_not_held(capped):
