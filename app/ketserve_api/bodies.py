@@ -30,7 +30,7 @@ def array_response(array: Blob, name: str) -> Response:
 
 
 def _job_parts(job: StoredJob) -> list[_Part]:
-    opening = job.record.summary().model_dump_json().encode().removesuffix(b"}") + b',"results":'
+    opening = job.summary_json.removesuffix(b"}") + b',"results":'
     return [opening, job.results or b"null", b"}"]
 
 

@@ -61,6 +61,11 @@ class Blob:
 class StoredJob(NamedTuple):
     record: JobRecord
     results: Blob | None
+    summary_json: bytes
+
+    @classmethod
+    def of(cls, record: JobRecord, results: Blob | None = None) -> "StoredJob":
+        return cls(record, results, record.summary().model_dump_json().encode())
 
 
 async def off_loop_if_many(num_jobs: int, work: Callable[[], _Made]) -> _Made:
@@ -170,10 +175,10 @@ class JobStore:
             # New jobs are accepted by now, and a 503 would invite the caller to submit them again.
             if has_results:
                 raise
-        return [StoredJob(record, None) if record else None for record in accepted]
+        return await off_loop_if_many(len(ids), lambda: [StoredJob.of(one) if one else None for one in accepted])
 
     async def get_array(self, owner: str, job_id: str, output_name: str, *, of_stderr: bool = False) -> Blob:
-        record, array = await self._read_one(owner, job_id, (stderr_blob if of_stderr else array_blob)(output_name))
+        record, array, _ = await self._read_one(owner, job_id, (stderr_blob if of_stderr else array_blob)(output_name))
         if record.status != "completed":
             raise Conflict("no_results", f"The job's status is {record.status}. Only a completed job has results.")
         if array is None:
@@ -246,7 +251,7 @@ class JobStore:
     async def _read(self, owner: str, ids: Sequence[str], blob_name: str, room_bytes: int) -> list[StoredJob | None]:
         found = await self.call("read", owner, " ".join(ids), blob_name, room_bytes)
         return [
-            StoredJob(JobRecord.decode(record), manifest and self._blob(job_id, blob_name, manifest, piece))
+            StoredJob.of(JobRecord.decode(record), manifest and self._blob(job_id, blob_name, manifest, piece))
             if record
             else None
             for job_id, record, manifest, piece in zip(ids, found[::3], found[1::3], found[2::3], strict=True)

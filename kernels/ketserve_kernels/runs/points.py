@@ -58,6 +58,15 @@ class PointRun:
         first = Histories.first(1, route.num_clbits)
         return Tree(route, start, first, stream(self.seed, 0, BRANCHES), self.stop, Room(1, 0))
 
+    def only_gates(self) -> list[Apply] | None:
+        """The whole program, if it is at most one list of operators that always runs."""
+        match self.program.instructions:
+            case []:
+                return []
+            case [Apply(when=None) as gates]:
+                return [gates]
+        return None
+
     def by_operators(self, advance: Advance) -> Advance:
         """Takes how many operators a single run has applied."""
         total = sum(len(one.operators.kinds) for one in self.program.instructions if isinstance(one, Apply))
@@ -107,6 +116,14 @@ def run_point(run: PointRun, backend: Backend, spare_bytes: int, advance: Advanc
             with closing(Tree(route, start, first, seed, run.stop, room, round_advance)) as tree:
                 tree.explore(visit)
 
+    if first_random is None and (gates := run.only_gates()) is not None:
+        # For a few qubits, a route and a tree would take a tenth of the job's time.
+        with closing(start(run.by_operators(advance))) as batch:
+            for one in gates:
+                batch.apply(one.operators, left_only=one.left_only)
+            histories = Histories.first(1, run.program.num_clbits + 1)
+            batch.settled()
+            return run.report_one_run(Visit(len(gates), run.ending, batch, histories, True, False))
     if first_random is None:
         with closing(run.single_tree(lambda: start(run.by_operators(advance)))) as tree:
             return tree.explore(run.report_one_run)
