@@ -41,7 +41,7 @@ def warm_up(backend: Backend) -> None:
     for precision in AMPLITUDE_TYPES:
         with System(backend, StateShape(3, "statevector", precision)) as other:
             for method in METHODS:
-                for ops in (OPS, []):
+                for ops in (OPS, OPS[1:2], []):
                     request: dict[str, Any] = {"circuit": {"num_qubits": 3, "ops": ops}, "outputs": OUTPUTS}
                     job = check_job(request | {"method": method, "precision": precision}, quregs={"other": other.shape})
                     run_stateless(backend, job, 0, lambda *_: None, quregs={"other": other})

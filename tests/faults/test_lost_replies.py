@@ -68,8 +68,8 @@ def copies_and_transfers(stack, user, qureg):
     [
         (small_jobs, {"find_repeat", "submit", "read", "claim", "complete"}),
         (a_large_result, {"stage_piece", "read_piece"}),
-        (jobs_on_a_qureg, {"find_quregs", "submit", "claim", "complete", "read_journal"}),
-        (a_failure_and_a_cancel, {"report_failure", "cancel"}),
+        (jobs_on_a_qureg, {"find_quregs", "submit", "claim", "complete"}),
+        (a_failure_and_a_cancel, {"report_failure", "cancel", "read_journal"}),
         (a_checkpoint, {"switch_base"}),
         (copies_and_transfers, {"create_qureg", "keep_qureg", "submit", "delete", "delete_qureg"}),
     ],
