@@ -52,8 +52,14 @@ def test_redis_and_the_disk_return_to_their_starting_size(way, tmp_path):
     ):
 
         def keys():
-            """RQ registers a worker a moment after it is ready, and the others are a few bytes for each API key."""
-            lasting = (b"rq:worker", b"ketserve:sequence:", b"ketserve:metrics", b"ketserve:folder")
+            """The first two appear a moment after the start, and the others are a few bytes for each API key."""
+            lasting = (
+                b"rq:worker",
+                b"ketserve:workers_watch",
+                b"ketserve:sequence:",
+                b"ketserve:metrics",
+                b"ketserve:folder",
+            )
             return {key for key in stored.scan_iter() if not key.startswith(lasting)}
 
         def data_bytes():
