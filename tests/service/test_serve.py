@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import httpx
+import psutil
 import pytest
 
 from ketserve_cli.listening import local_url
@@ -56,7 +57,7 @@ def test_sigterm_drains_and_the_data_directory_brings_the_jobs_back(tmp_path):
 def test_dead_children_restart_and_a_dead_supervisor_leaves_none(tmp_path):
     with serving(tmp_path) as served:
         done = complete(served.api, BELL_JOB)
-        victims = [child for child in served.descendants() if child.name() != "sh"]
+        victims = [child for child in psutil.Process(served.process.pid).children() if child.name() != "sh"]
         assert len(victims) == 3
         for victim in victims:
             victim.kill()
