@@ -18,6 +18,8 @@ from tests.service.support import (
     submit_each,
 )
 
+PASSING_MEMORY = ("mem_not_counted_for_evict", "mem_clients_normal")
+
 
 @pytest.fixture(autouse=True)
 def at_any_pace(monkeypatch):
@@ -153,7 +155,8 @@ def test_claims_whose_reply_was_lost_keep_their_turn_and_count_no_crash(api, scr
 def test_a_commit_claims_nothing_while_draining_or_while_redis_is_full(api, stepped, stored):
     ids = submit_each(api, [BELL_JOB] * 3)
     stored.set("ballast", bytes(32 << 20))
-    eventually(lambda: stored.info("memory")["mem_not_counted_for_evict"] < 1 << 20)
+    stored.connection_pool.disconnect()  # Redis would free this client's buffer, as large again, in mid-test.
+    eventually(lambda: all(stored.info("memory")[name] < 1 << 20 for name in PASSING_MEMORY))
     stored.config_set("maxmemory", int(stored.info("memory")["used_memory"] * 1.05))
     stepped.step(goes_on=True)
     assert listed(api, "status=queued") == [ids[2], ids[1]]
