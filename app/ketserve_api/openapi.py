@@ -161,6 +161,12 @@ THE_INFO: Responses = {
         },
     )
 }
+THE_METRICS: dict[int | str, dict[str, Any]] = {
+    200: {
+        "description": "Prometheus's text format.",
+        "content": {"text/plain": {"example": 'ketserve_jobs_pending{status="queued"} 3.0\n'}},
+    }
+}
 HEALTHY: Responses = {200: _json("All is well.", {"status": "ok"})}
 JOB_REQUEST_BODY = {
     "requestBody": {

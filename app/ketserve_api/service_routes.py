@@ -1,7 +1,5 @@
 """The routes that describe the service itself."""
 
-from typing import Any
-
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
@@ -14,12 +12,6 @@ from ketserve_api.dependencies import TheCaller, TheService
 from ketserve_store.errors import Unavailable, no_worker
 
 router = APIRouter(tags=["service"], responses=openapi.problems(403))
-_THE_METRICS: dict[int | str, dict[str, Any]] = {
-    200: {
-        "description": "Prometheus's text format.",
-        "content": {"text/plain": {"example": 'ketserve_jobs_pending{status="queued"} 3.0\n'}},
-    }
-}
 
 
 @router.get("/v1/info", responses=openapi.THE_INFO | openapi.problems(401, 503))
@@ -34,7 +26,7 @@ async def get_info(caller: TheCaller) -> ServiceInfo:
     )
 
 
-@router.get("/metrics", response_class=PlainTextResponse, responses=_THE_METRICS | openapi.problems(401))
+@router.get("/metrics", response_class=PlainTextResponse, responses=openapi.THE_METRICS | openapi.problems(401))
 async def get_metrics(service: TheService, _: TheCaller) -> Response:
     """Queue depths, jobs' times, memory and requests, summed over all keys. It answers even while Redis is down."""
     try:

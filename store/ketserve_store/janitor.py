@@ -30,10 +30,7 @@ def sweeping(redis_url: str, data_dir: Path, every_s: float) -> Iterator[None]:
             while not closed.wait(every_s):
                 try:
                     with suppress(Unavailable):
-                        _report_other_folders(call, data_dir, reported)  # First, as it fails for a later format.
-                        compactor.compact_if_due()
-                        with suppress(FileNotFoundError):
-                            _sweep(call, data_dir)
+                        _tidy(call, data_dir, compactor, reported)
                 except OSError as error:
                     log.warning("Cannot tidy the data directory: %s", error)
 
@@ -44,24 +41,31 @@ def sweeping(redis_url: str, data_dir: Path, every_s: float) -> Iterator[None]:
         closed.set()
 
 
-def _report_other_folders(call: BlockingScripts, data_dir: Path, reported: set[Path]) -> None:
-    """They are never deleted: another service may be using one, or a wiped Redis may yet be restored."""
+def _tidy(call: BlockingScripts, data_dir: Path, compactor: Compactor, reported: set[Path]) -> None:
+    # Listed before Redis is asked, so that a folder made meanwhile is not taken for another's.
     folders = set(data_dir.glob(str(folder_path(Path(), "*"))))
-    own_name = (call("state_folder") or b"").decode()
+    own_name = (call("state_folder") or b"").decode()  # This also stops at a later format.
+    _report_other_folders(folders, own_name, reported)
+    compactor.compact_if_due()
+    if own_name:
+        with suppress(FileNotFoundError):
+            _sweep(call, folder_path(data_dir, own_name))
+
+
+def _report_other_folders(folders: set[Path], own_name: str, reported: set[Path]) -> None:
+    """They are never deleted: another service may be using one, or a wiped Redis may yet be restored."""
     for folder in folders - reported:
         if folder.name != own_name:
             reported.add(folder)
             log.warning("%s holds the states of another Redis. If that one is gone for good, delete the folder", folder)
 
 
-def _sweep(call: BlockingScripts, data_dir: Path) -> None:
+def _sweep(call: BlockingScripts, folder: Path) -> None:
     def held_names() -> set[str]:
         return {name.decode() for name in call("held_files")}
 
-    if not (folder := call("state_folder")):
-        return
     held = held_names()
-    paths = folder_path(data_dir, folder.decode()).iterdir()
+    paths = folder.iterdir()
     # A writer unlocks its file only after Redis holds it, so Redis must be asked again after the locks are tried.
     if abandoned := [path for path in paths if path.name not in held and _has_no_writer(path)]:
         held = held_names()

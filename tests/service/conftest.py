@@ -1,11 +1,12 @@
 import subprocess
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 import redis
 
 from ketserve_cli.redis_server import redis_program
 from ketserve_store import quregs
+from tests.service.api_processes import MIB, api_process
 from tests.service.support import KEY, ScriptedWorker, SteppedWorker, eventually, open_api, serving, worker_process
 
 
@@ -39,14 +40,38 @@ def running_redis(data_dir):
             server.kill()
 
 
-@pytest.fixture(scope="session")
-def live_api(tmp_path_factory):
-    """An API with a real CPU worker, shared by the tests that leave both as they found them."""
+@contextmanager
+def redis_with_a_worker(data_dir):
     with (
-        running_redis(tmp_path_factory.mktemp("redis")) as server,
+        running_redis(data_dir) as server,
         open_api(server.url) as api,
         worker_process(api, server.url, "--memory-limit", "1GiB"),
     ):
+        yield server.url, api
+
+
+@pytest.fixture(scope="session")
+def live_api(tmp_path_factory):
+    """An API with a real CPU worker, shared by the tests that leave both as they found them."""
+    with redis_with_a_worker(tmp_path_factory.mktemp("redis")) as (_, api):
+        yield api
+
+
+@pytest.fixture(scope="module")
+def shared_redis_url(tmp_path_factory):
+    with redis_with_a_worker(tmp_path_factory.mktemp("redis")) as (url, _):
+        yield url
+
+
+@pytest.fixture
+def start_api(shared_redis_url):
+    with ExitStack() as stack:
+        yield lambda *options: stack.enter_context(api_process(shared_redis_url, *options))
+
+
+@pytest.fixture(scope="module")
+def capped(shared_redis_url):
+    with api_process(shared_redis_url, "--max-check-bytes", 640 * MIB) as api:
         yield api
 
 

@@ -14,6 +14,7 @@ import pytest
 
 from ketserve_kernels import System
 from ketserve_store import files, janitor, quregs
+from ketserve_store.compaction import Compactor
 from ketserve_store.errors import QuregLost
 from ketserve_store.scripts import BlockingScripts
 from ketserve_worker import history
@@ -298,7 +299,8 @@ def test_the_janitor_spares_held_files_open_writers_and_other_services(api, redi
         writer.write(np.ones(4))
         unclaimed = held.with_name(writer.seal("flat").file)
         shutil.copy(held, held.with_name("orphan"))
-        janitor._sweep(BlockingScripts(redis_url), data_dir)
+        call = BlockingScripts(redis_url)
+        janitor._tidy(call, data_dir, Compactor(call.redis, data_dir), set())
         assert state_files(redis_url) == sorted([held, foreign, unclaimed])
     eventually(lambda: state_files(redis_url) == sorted([held, foreign]))
 

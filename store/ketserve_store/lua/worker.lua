@@ -8,9 +8,8 @@ end
 
 local function join(worker, incarnation, memory_bytes, device, info, free_bytes, memory_share, state)
   redis.call('SADD', WORKERS, worker)
-  redis.call('HSET', worker_key(worker),
-    'incarnation', incarnation, 'memory_bytes', memory_bytes, 'device', device, 'info', info, 'free_bytes', free_bytes)
-  redis.call('HSET', worker_key(worker), 'memory_share', memory_share)
+  redis.call('HSET', worker_key(worker), 'incarnation', incarnation, 'device', device, 'info', info,
+    'memory_bytes', memory_bytes, 'free_bytes', free_bytes, 'memory_share', memory_share)
   -- A worker that was forgotten may have missed departures, so the count starts where it has never been.
   redis.call('HSETNX', worker_key(worker), 'departures', time[1] .. '000')
   redis.call('SET', lease_key(worker), state, 'EX', LEASE_S)
